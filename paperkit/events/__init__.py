@@ -1,0 +1,1 @@
+"""Files to an EventLog: reading, times, field kinds, sessions, labels and the simulator."""

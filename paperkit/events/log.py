@@ -1,0 +1,90 @@
+"""The EventLog: a lazy view of sorted Parquet in the store, partitioned by player."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from paperkit import store
+from paperkit.events.description import Description
+from paperkit.events.fields import Field
+from paperkit.events.splits import draws
+
+
+class EventLog:
+    """Events with the columns `player`, `session`, `time`, `event` and `row`, then one a field.
+
+    Made by `read_events`. `players` has each player's numbers of events and sessions. `report` says what was read
+    from the whole source, also in a view of some players.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        stored = store.read_json(folder / "log.json")
+        self.fingerprint: str = stored["fingerprint"]
+        self.report: dict[str, Any] = stored["report"]
+        self.description = Description(**stored["description"])
+        self.fields = [Field(**field) for field in stored["fields"]]
+        self.players = pl.read_parquet(folder / "players.parquet", glob=False)
+        self._folder = folder
+        self._is_view = False
+
+    def __repr__(self) -> str:
+        return f"<EventLog of {self.players['events'].sum():,} events by {self.players.height:,} players>"
+
+    def names(self, *kinds: str) -> list[str]:
+        """The fields of these kinds, in the source's order."""
+        return [field.name for field in self.fields if field.kind in kinds]
+
+    def scan(self) -> pl.LazyFrame:
+        return pl.concat(self._parts())
+
+    def partitions(self) -> Iterator[pl.DataFrame]:
+        """Frames that each fit in memory and hold whole players, sorted by player and time."""
+        return (frame for part in self._parts() if (frame := part.collect()).height)
+
+    def raw_sample(self) -> pl.DataFrame:
+        """A few players' first rows before any preprocessing."""
+        return pl.read_parquet(self._folder / "raw_sample.parquet", glob=False)
+
+    def select(self, players: Iterable[str]) -> Self:
+        """A view of these players."""
+        view = copy.copy(self)
+        view.players = self.players.filter(pl.col("player").is_in(list(players)))
+        view.fingerprint = store.digest(self.fingerprint, view.players["player"].to_list())
+        view._is_view = True
+        return view
+
+    def sample(self, *, events: int | None = None, players: int | None = None) -> Self:
+        """A view of randomly drawn whole players, up to the one who reaches either limit. Every call draws the same."""
+        drawn = self.players[draws(self.players["player"], "sample").argsort()][:players]
+        if events is not None:
+            drawn = drawn.filter(pl.col("events").cum_sum() - pl.col("events") < events)
+        return self if drawn.height == self.players.height else self.select(drawn["player"])
+
+    def sessions(self) -> pl.DataFrame:
+        """One row a session, in the order of the events: `player`, `session`, `start`, `end` and `events`."""
+        time = pl.col("time")
+        measures = {"start": time.min(), "end": time.max(), "events": pl.len()}
+        grouped = (part.group_by("player", "session").agg(**measures) for part in self._parts())
+        return pl.concat(part.sort("player", "session").collect() for part in grouped)
+
+    def summary(self) -> dict[str, Any]:
+        time = pl.col("time")
+        spans = self.scan().select(types=pl.col("event").n_unique(), start=time.min(), end=time.max())
+        types, start, end = spans.collect().row(0)
+        return {
+            "events": int(self.players["events"].sum()),
+            "players": self.players.height,
+            "event_types": types,
+            "sessions": int(self.players["sessions"].sum()),
+            "start": start and start.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "end": end and end.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        }
+
+    def _parts(self) -> list[pl.LazyFrame]:
+        parts = [pl.scan_parquet(path, glob=False) for path in sorted(self._folder.glob("part-*.parquet"))]
+        if self._is_view:
+            return [part.filter(pl.col("player").is_in(self.players["player"].implode())) for part in parts]
+        return parts

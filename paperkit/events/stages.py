@@ -1,0 +1,49 @@
+"""The first four preprocessing stages of player2vec's Figure 3. The fifth is `TextTokenizer.join_events`."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from paperkit.events.fields import Field
+
+KEYS = ("player", "time", "event", "row")
+SESSION_GAP = timedelta(minutes=15)  # player2vec §3.1
+
+
+def retain_events(rows: pl.LazyFrame, events: list[str] | None) -> pl.LazyFrame:
+    return rows if events is None else rows.filter(pl.col("event").is_in(events))
+
+
+def drop_fields(rows: pl.LazyFrame, fields: list[Field]) -> pl.LazyFrame:
+    return rows.select(*KEYS, *dict.fromkeys(field.column for field in fields if field.kind != "ignore"))
+
+
+def convert_values(rows: pl.LazyFrame, fields: list[Field], dictionary: dict[str, dict[str, str]]) -> pl.LazyFrame:
+    """Give each field its type, and identifiers their words. Numbers are binned later, on training players."""
+    schema = rows.collect_schema()
+    values = {}
+    for field in fields:
+        if field.kind == "ignore":
+            continue
+        value = field.read(schema[field.column])
+        if (words := dictionary.get(field.column)) and field.kind == "category":
+            value = value.replace(words)
+        elif words and field.kind == "list":
+            value = value.list.eval(pl.element().replace(words))
+        values[field.name] = value
+    if words := dictionary.get("event"):
+        rows = rows.with_columns(pl.col("event").replace(words))
+    return rows.select(*KEYS, *(value.alias(name) for name, value in values.items()))
+
+
+def group_and_sort(rows: pl.DataFrame) -> pl.DataFrame:
+    """Order whole players' events and number their sessions. Ties keep file order.
+
+    An event with no time takes that of the player's previous row, or else the next. A player with no time at all
+    has no place to stand, and is left out.
+    """
+    time = pl.col("time")
+    timed = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
+    session = (time.diff() >= SESSION_GAP).fill_null(False).cum_sum().over("player").cast(pl.Int32)
+    ordered = timed.sort("player", "time", "row").with_columns(session=session)
+    return ordered.select("player", "session", pl.exclude("player", "session"))
