@@ -1,0 +1,55 @@
+"""The shape of each network, as plain data that a run's spec can hold."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class LongformerShape:
+    """The defaults are those of `transformers`. The feed-forward width is 4 × `width`."""
+
+    layers: int
+    heads: int
+    width: int
+    block: int
+    windows: tuple[int, ...] = (512,)  # full widths, first layer first; the last one repeats
+    global_attention: bool = True
+    dropout: float = 0.1
+    init_sd: float = 0.02
+    wave_positions: bool = False  # start the learned positions from sines and cosines
+
+    def __str__(self) -> str:
+        return f"{self.layers} layers × {self.width}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StructformerShape:
+    width: int
+    layers: int
+    heads: int
+    feed_forward: int = 3072
+    positions: int = 512  # [CLS] and the session's first events
+    category_width: int = 32
+    dropout: float = 0.1
+
+    def __str__(self) -> str:
+        return f"{self.layers} layer{'s' * (self.layers > 1)} × {self.width}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLPShape:
+    hidden: tuple[int, ...]
+    width: int = 512
+    positions: int = 512  # it reads the same events as the Transformer
+    category_width: int = 32
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self.hidden))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """What the structured tokenizer found: all tables' rows, each categorical feature's slots, and k_num."""
+
+    rows: int
+    slots: tuple[int, ...]
+    numbers: int

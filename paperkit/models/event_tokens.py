@@ -1,0 +1,27 @@
+"""Sparse structured tokenization (Structformer §3.2 and Figure 1): T = A W."""
+
+import torch
+from torch import Tensor, nn
+
+from paperkit.models.configs import Features
+from paperkit.tokenizers.structured import MISSING
+
+
+class EventTokens(nn.Module):
+    def __init__(self, features: Features, category_width: int, width: int) -> None:
+        super().__init__()
+        self.slots = features.slots
+        self.tables = nn.Embedding(features.rows, category_width, padding_idx=MISSING)  # every M^(j), end to end
+        m = category_width * len(features.slots) + features.numbers
+        self.W = nn.Linear(m, width, bias=False)  # with a bias, a missing feature would not be silent
+
+    def matrix(self, categories: Tensor, numbers: Tensor) -> Tensor:
+        """A, (N, m): each categorical feature's vector, then the numbers. A list's vectors are summed."""
+        vectors = self.tables(categories)  # (N, slots, c)
+        if max(self.slots) > 1:
+            vectors = torch.stack([feature.sum(1) for feature in vectors.split(self.slots, dim=1)], dim=1)
+        return torch.cat([vectors.flatten(1), numbers], dim=1)
+
+    def forward(self, categories: Tensor, numbers: Tensor) -> Tensor:
+        """T, (N, D): one dense token an event."""
+        return self.W(self.matrix(categories, numbers))

@@ -1,0 +1,26 @@
+"""The order-blind backbone (Structformer §4.1): the mean of a session's event tokens, then hidden layers."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from paperkit.models.configs import Features, MLPShape
+from paperkit.models.event_tokens import EventTokens
+
+
+class MLP(nn.Module):
+    def __init__(self, shape: MLPShape, features: Features, outputs: int) -> None:
+        super().__init__()
+        self.tokens = EventTokens(features, shape.category_width, shape.width)
+        layers = (nn.Linear(*sizes) for sizes in pairwise((shape.width, *shape.hidden)))
+        self.hidden = nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
+        self.head = nn.Linear(shape.hidden[-1], outputs)
+
+    def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray) -> Tensor:
+        """(B, outputs). W is linear, so the mean of the tokens is the token of A's mean: W runs on B rows, not N."""
+        A = self.tokens.matrix(categories, numbers)
+        session = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=A.device)
+        sums = A.new_zeros(len(lengths), A.shape[1]).index_add(0, session, A)
+        return self.head(self.hidden(self.tokens.W(sums / torch.as_tensor(lengths, device=A.device)[:, None])))

@@ -1,0 +1,1 @@
+"""Each paper's presets and recipe, and the three profiles."""

@@ -1,0 +1,64 @@
+"""Tokens as flat arrays with offsets, written a partition at a time and read through memory maps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from paperkit import store
+
+Chunk = tuple[pl.DataFrame, dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class TokenArrays:
+    """Sample i, a document or a session, owns the rows `offsets[i]:offsets[i + 1]` of every array."""
+
+    samples: pl.DataFrame
+    offsets: np.ndarray
+    arrays: dict[str, np.ndarray]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.arrays[name]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def in_split(self, split: str) -> np.ndarray:
+        return np.flatnonzero((self.samples["split"] == split).to_numpy())
+
+
+def write_arrays(folder: Path, chunks: Iterable[Chunk]) -> None:
+    """Each chunk is a table of samples with their `length`, and their rows of each array."""
+    tables, layout = [], {}
+    for samples, arrays in chunks:
+        tables.append(samples)
+        for name, array in arrays.items():
+            layout[name] = {"dtype": array.dtype.str, "row": array.shape[1:]}
+            with (folder / f"{name}.bin").open("ab") as file:
+                array.tofile(file)
+    pl.concat(tables, rechunk=True).write_parquet(folder / "samples.parquet")
+    store.write_json(folder / "arrays.json", {"arrays": layout})
+
+
+def open_arrays(folder: Path) -> TokenArrays:
+    samples = pl.read_parquet(folder / "samples.parquet", glob=False)
+    offsets = offsets_of(samples["length"].to_numpy())
+    arrays = {
+        name: np.asarray(np.memmap(folder / f"{name}.bin", layout["dtype"], "r", shape=(offsets[-1], *layout["row"])))
+        for name, layout in store.read_json(folder / "arrays.json")["arrays"].items()
+    }
+    return TokenArrays(samples, offsets, arrays)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start:start + length`, one after another, with no Python loop."""
+    offsets = offsets_of(lengths)
+    return np.asarray(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))

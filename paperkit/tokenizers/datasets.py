@@ -1,0 +1,78 @@
+"""A log, split by player and tokenized, as an entry in the store that any process can open by name."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from paperkit import store
+from paperkit.events.log import EventLog
+from paperkit.events.splits import split_players, training_players
+from paperkit.tokenizers.arrays import Chunk, TokenArrays, open_arrays, write_arrays
+from paperkit.tokenizers.structured import StructuredTokenizer
+from paperkit.tokenizers.text import TextTokenizer
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return store.locate(self.name)
+
+    @cached_property
+    def tokens(self) -> TokenArrays:
+        return open_arrays(self.folder)
+
+
+class Documents(Dataset):
+    """One text document a player."""
+
+    @cached_property
+    def tokenizer(self) -> TextTokenizer:
+        return TextTokenizer.load(self.folder)
+
+
+class Sessions(Dataset):
+    """One sequence of structured events a session."""
+
+    @cached_property
+    def tokenizer(self) -> StructuredTokenizer:
+        return StructuredTokenizer.load(self.folder)
+
+
+def prepare_documents(log: EventLog, validation: float, **options: Any) -> Documents:
+    return Documents(_prepare(log, TextTokenizer.fit, validation, 0.0, options))
+
+
+def prepare_sessions(log: EventLog, validation: float, tune: float, **options: Any) -> Sessions:
+    return Sessions(_prepare(log, StructuredTokenizer.fit, validation, tune, options))
+
+
+def _prepare(
+    log: EventLog,
+    fit: Callable[..., TextTokenizer | StructuredTokenizer],
+    validation: float,
+    tune: float,
+    options: dict[str, Any],
+) -> str:
+    def build(folder: Path) -> None:
+        splits = split_players(log.players["player"], validation, tune)
+        tokenizer = fit(log.select(training_players(splits)), **options)
+        tokenizer.save(folder)
+        write_arrays(folder, _chunks(log, tokenizer, splits))
+
+    code = store.source_digest("events/*.py", "tokenizers/*.py")
+    name = f"cache/tokens/{store.digest(log.fingerprint, fit.__qualname__, validation, tune, options, code)}"
+    store.entry(name, build)
+    return name
+
+
+def _chunks(log: EventLog, tokenizer: TextTokenizer | StructuredTokenizer, splits: pl.DataFrame) -> Iterator[Chunk]:
+    for events in log.partitions():
+        samples, arrays = tokenizer.encode(events)
+        yield samples.join(splits, on="player", maintain_order="left"), arrays

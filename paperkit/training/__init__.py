@@ -1,0 +1,1 @@
+"""Specs to finished runs: the one gradient loop, objectives, batching and devices."""

@@ -1,0 +1,34 @@
+"""Where to compute, and in which precision."""
+
+import os
+
+import torch
+
+from paperkit.errors import PaperkitError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def pick_device() -> torch.device:
+    """`PAPERKIT_DEVICE`, or else the best that is present."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    usable = [name for name, is_present in present.items() if is_present]
+    name = os.environ.get("PAPERKIT_DEVICE") or usable[0]
+    if name.partition(":")[0] not in usable:
+        raise PaperkitError(f"PAPERKIT_DEVICE is {name!r}, but this machine has {' and '.join(usable)}.")
+    return torch.device(name)
+
+
+def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """FP16 is for GPUs. A CPU gets bf16 only if it has the instructions: emulated, it is far slower than fp32."""
+    if precision != "auto" and (precision, device.type) != ("fp16", "cpu"):
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    capabilities = torch.cpu.get_capabilities()
+    native = device.type == "cpu" and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)

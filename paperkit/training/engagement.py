@@ -1,0 +1,72 @@
+"""Structformer's objectives: from one session, predict how many its player has."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn import functional as F
+
+from paperkit.models.configs import Features, MLPShape, StructformerShape
+from paperkit.models.mlp import MLP
+from paperkit.models.structformer import Structformer
+from paperkit.tokenizers.arrays import spans
+from paperkit.tokenizers.datasets import Sessions
+from paperkit.tokenizers.structured import StructuredTokenizer
+from paperkit.training.batching import chunks, fixed_subset
+from paperkit.training.spec import SessionCount
+from paperkit.training.targets import score_outputs, session_targets
+from paperkit.training.task import Batch
+
+_SCORED_TOGETHER = 128  # sessions
+
+
+def features_of(tokenizer: StructuredTokenizer) -> Features:
+    slots = tuple(feature.slots for feature in tokenizer.categorical)
+    return Features(rows=tokenizer.rows, slots=slots, numbers=len(tokenizer.numerical))
+
+
+def build_network(shape: StructformerShape | MLPShape, features: Features, outputs: int) -> Structformer | MLP:
+    return MLP(shape, features, outputs) if isinstance(shape, MLPShape) else Structformer(shape, features, outputs)
+
+
+class Engagement:
+    has_tune_split = True
+
+    def __init__(
+        self, sessions: Sessions, shape: StructformerShape | MLPShape, objective: SessionCount, device: torch.device
+    ) -> None:
+        self.sessions, self.device = sessions, device
+        self.targets = session_targets(sessions, objective)
+        self.lengths = sessions.tokens.lengths.clip(max=shape.positions - 1)
+        self.fit = sessions.tokens.in_split("fit")
+        self.samples = len(self.fit)
+        self.model = build_network(shape, features_of(sessions.tokenizer), len(objective.cuts) + 1).to(device)
+        if not objective.cuts:  # start at the mean, as the trees do
+            torch.nn.init.constant_(self.model.head.bias, float(self.targets[self.fit].mean()))
+
+    def batch(self, samples: np.ndarray, epoch: int) -> Batch:
+        return Batch(len(samples), lambda: self._loss(self.fit[samples]))
+
+    def score(self, split: str, most: int | None) -> dict[str, Any]:
+        samples = fixed_subset(self.sessions.tokens.in_split(split), most)
+        outputs = np.concatenate([self._predict(some).cpu().numpy() for some in chunks(samples, _SCORED_TOGETHER)])
+        return {**score_outputs(outputs, self.targets[samples]), "outputs": outputs, "samples": samples}
+
+    def _loss(self, samples: np.ndarray) -> Tensor:
+        outputs, targets = self._predict(samples), torch.as_tensor(self.targets[samples], device=self.device)
+        if targets.is_floating_point():
+            return F.mse_loss(outputs[:, 0], targets, reduction="sum")
+        return F.cross_entropy(outputs, targets, reduction="sum")
+
+    def _predict(self, samples: np.ndarray) -> Tensor:
+        tokens, lengths = self.sessions.tokens, self.lengths[samples]
+        rows = spans(tokens.offsets[samples], lengths)
+        categories, numbers = (torch.as_tensor(tokens[name][rows], device=self.device) for name in ("categories", "numbers"))
+        return self.model(categories, numbers, lengths).float()
+
+    def save(self, folder: Path) -> None:
+        save_file({name: value.cpu() for name, value in self.model.state_dict().items()}, folder / "model.safetensors")
+        self.sessions.tokenizer.save(folder)

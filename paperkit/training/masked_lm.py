@@ -1,0 +1,66 @@
+"""player2vec's objective: predict masked tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import PreTrainedTokenizerFast
+
+from paperkit.models.configs import LongformerShape
+from paperkit.models.longformer import Longformer
+from paperkit.tokenizers.datasets import Documents
+from paperkit.tokenizers.text import SPECIALS, Role
+from paperkit.training.batching import Blocks, chunks, with_cls
+from paperkit.training.masking import MaskedText, fixed_passages, mask_blocks, mask_for_scoring, whole_documents
+from paperkit.training.spec import MaskedTokens
+from paperkit.training.task import Batch
+
+_SCORED_TOGETHER = 4096  # tokens
+
+
+class MaskedLM:
+    has_tune_split = False  # the paper keeps the last weights
+
+    def __init__(
+        self, documents: Documents, shape: LongformerShape, objective: MaskedTokens, seed: int, device: torch.device
+    ) -> None:
+        self.documents, self.objective, self.seed, self.device = documents, objective, seed, device
+        self.model = Longformer.build(shape, documents.tokenizer.tokenizer.get_vocab_size()).to(device)
+        self.blocks = whole_documents(documents, "fit").cut(shape.block - 1)
+        self.samples = len(self.blocks)
+
+    def batch(self, samples: np.ndarray, epoch: int) -> Batch:
+        text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
+        return Batch(int(text.chosen.sum()), lambda: F.cross_entropy(*self._predict(text), reduction="sum"))
+
+    def score(self, split: str, most: int | None) -> dict[str, Any]:
+        passages = fixed_passages(self.documents, split, self.objective, most)
+        totals = np.zeros((3, len(Role)))
+        for some in chunks(np.arange(len(passages)), max(1, int(_SCORED_TOGETHER / passages.lengths.mean()))):
+            text = mask_for_scoring(self.documents, passages[some], self.objective)
+            logits, truth = self._predict(text)
+            losses, correct = F.cross_entropy(logits, truth, reduction="none"), logits.argmax(dim=1) == truth
+            for total, weights in zip(totals, (None, correct.cpu().numpy(), losses.cpu().numpy()), strict=True):
+                total += np.bincount(text.roles[text.chosen], weights, len(Role))
+        masked, right, loss = totals
+        return {"loss": float(loss.sum() / max(masked.sum(), 1)), "masked": masked.tolist(), "correct": right.tolist()}
+
+    def _predict(self, text: MaskedText) -> tuple[Tensor, Tensor]:
+        lengths = Blocks(text.lengths, text.lengths).cut(self.model.block - 1).lengths
+        masked = np.flatnonzero(with_cls(text.chosen, lengths, False))
+        ids, rows, truth = (
+            torch.as_tensor(array, device=self.device)
+            for array in (with_cls(text.shown, lengths), masked, text.truth[text.chosen])
+        )
+        return self.model(ids, lengths + 1, rows).float(), truth
+
+    def save(self, folder: Path) -> None:
+        """A folder that `AutoModelForMaskedLM` and `AutoTokenizer` open."""
+        self.model.save(folder)
+        self.documents.tokenizer.save(folder)
+        specials = {f"{token.strip('[]').lower()}_token": token for token in SPECIALS}
+        words = self.documents.tokenizer.tokenizer
+        PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.model.block, **specials).save_pretrained(folder)

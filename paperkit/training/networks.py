@@ -1,0 +1,62 @@
+"""A network's spec to a trained, saved and scored model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from paperkit.errors import PaperkitError
+from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
+from paperkit.tokenizers.datasets import Documents, Sessions
+from paperkit.training.devices import pick_device, pick_dtype
+from paperkit.training.engagement import Engagement
+from paperkit.training.loop import Loop
+from paperkit.training.spec import MaskedTokens, RunSpec, SessionCount
+from paperkit.training.task import Task
+
+
+def build_task(spec: RunSpec, device: torch.device) -> Task:
+    """The model is built on the CPU, so a seed gives the same first weights on every device."""
+    torch.manual_seed(spec.seed)
+    if isinstance(spec.model, LongformerShape) and isinstance(spec.objective, MaskedTokens):
+        from paperkit.training.masked_lm import MaskedLM  # transformers takes seconds to import
+
+        return MaskedLM(Documents(spec.data), spec.model, spec.objective, spec.seed, device)
+    if isinstance(spec.model, StructformerShape | MLPShape) and isinstance(spec.objective, SessionCount):
+        return Engagement(Sessions(spec.data), spec.model, spec.objective, device)
+    raise PaperkitError(f"A {type(spec.model).__name__} cannot train on {type(spec.objective).__name__}.")
+
+
+def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[str, Any]:
+    settings = spec.optimisation
+    if settings is None:
+        raise PaperkitError(f"The spec of {spec.name} needs an optimisation.")
+    device = pick_device()
+    dtype = pick_dtype(device, settings.precision)
+    with _threads(settings.cpu_threads):
+        task = build_task(spec, device)
+        loop = Loop(task, settings, device, dtype)
+        history = loop.run(spec.seed, report)
+        scores = {split: loop.score(split, settings.final_samples) for split in ("fit", "validation")}
+    task.save(folder)
+    sizes = {name: parameter.numel() for name, parameter in task.model.named_parameters()}
+    return {
+        "device": device.type,
+        "precision": str(dtype).removeprefix("torch."),
+        "parameters": sum(sizes.values()),
+        "table_parameters": sizes.get("tokens.tables.weight", 0),
+        **history,
+        **scores,
+    }
+
+
+@contextmanager
+def _threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,100 @@
+"""A run as plain data, so that it trains the same in a cell and in another process."""
+
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import Any, Literal
+
+from paperkit import store
+from paperkit.errors import PaperkitError, listing
+from paperkit.events.labels import Counting
+from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedTokens:
+    """player2vec's objective. Validation is masked once, in passages that every model size cuts into its own blocks."""
+
+    share: float = 0.15
+    passage: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionCount:
+    """Structformer's objectives: the class between `cuts`, or with no cuts the regression of log1p(count)."""
+
+    cuts: tuple[int, ...] = ()
+    counting: Counting = "all"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimisation:
+    """AdamW. A step takes `batch` × `accumulation` samples."""
+
+    rate: float
+    decay: float
+    batch: int
+    epochs: int
+    accumulation: int = 1
+    most_steps: int | None = None
+    schedule: Literal["constant", "plateau"] = "constant"
+    warmup_steps: int = 0
+    patience: int = 10  # evaluations without a gain before the plateau schedule cuts the rate tenfold
+    lowest_rate: float = 1e-6
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    evaluations: int = 100
+    curve_samples: int | None = None  # scored at each evaluation; None is all
+    final_samples: int | None = None  # scored from the finished model
+    cpu_threads: int | None = None  # 1 lets small runs go side by side
+
+    def steps(self, samples: int) -> int:
+        steps = self.epochs * -(-samples // (self.batch * self.accumulation))
+        return min(steps, self.most_steps or steps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSearch:
+    trials: int
+
+    def __str__(self) -> str:
+        return f"best of {self.trials} trials"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    name: str
+    data: str  # a tokenized data set in the store
+    model: LongformerShape | StructformerShape | MLPShape | TreeSearch
+    objective: MaskedTokens | SessionCount
+    optimisation: Optimisation | None = None  # trees have none
+    seed: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: {"type": type(value).__name__, **asdict(value)} if is_dataclass(value) else value  # type: ignore[arg-type]
+            for name, value in vars(self).items()
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "RunSpec":
+        parts: dict[str, Any] = {k: _from_dict(v) if isinstance(v, dict) else v for k, v in stored.items()}
+        return cls(**parts)
+
+    @property
+    def key(self) -> str:
+        """Covers the settings, the seed, the tokens themselves, and the code that trains on them."""
+        code = store.source_digest(*_TRAINING_CODE)
+        return store.digest({**self.to_dict(), "data": store.fingerprint(self.data)}, code)
+
+
+_TRAINING_CODE = ("models/*.py", "training/*.py", "tokenizers/arrays.py", "tokenizers/aggregates.py", "events/labels.py")
+_PARTS = {
+    part.__name__: part
+    for part in (LongformerShape, StructformerShape, MLPShape, TreeSearch, MaskedTokens, SessionCount, Optimisation)
+}
+
+
+def _from_dict(stored: dict[str, Any]) -> Any:
+    settings = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    try:
+        return _PARTS[settings.pop("type")](**settings)
+    except (KeyError, TypeError) as error:
+        raise PaperkitError(f"Cannot read a run's spec ({error}). Its parts can be {listing(_PARTS)}.") from None

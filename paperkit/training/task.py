@@ -1,0 +1,39 @@
+"""What the loop needs from an objective."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`loss` sums over the batch's `targets`, so that micro-batches of any sizes add up to one large batch."""
+
+    targets: int
+    loss: Callable[[], Tensor]
+
+
+class Task(Protocol):
+    """A model, its data and its objective."""
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def samples(self) -> int:
+        """How many samples an epoch has."""
+
+    @property
+    def has_tune_split(self) -> bool:
+        """Whether training players are held out to choose a checkpoint."""
+
+    def batch(self, samples: np.ndarray, epoch: int) -> Batch: ...
+
+    def score(self, split: str, most: int | None) -> dict[str, Any]:
+        """The mean `loss` on up to `most` samples, and the counts behind other metrics."""
+
+    def save(self, folder: Path) -> None: ...
