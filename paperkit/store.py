@@ -22,7 +22,9 @@ _SEAL = "entry.json"
 def study_root() -> Path | None:
     """The study that the working folder is in: papermill starts at its top, JupyterLab in `notebooks/`."""
     here = Path.cwd()
-    return next((f for f in (here, *here.parents) if (f / "notebooks").is_dir() and (f / "data/published").is_dir()), None)
+    return next(
+        (f for f in (here, *here.parents) if (f / "notebooks").is_dir() and (f / "data/published").is_dir()), None
+    )
 
 
 def home() -> Path:

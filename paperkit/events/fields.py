@@ -116,7 +116,9 @@ def _list_fields(rows: pl.LazyFrame, column: str, dtype: pl.DataType) -> list[Fi
     if not longest:
         return [Field(column, column, "ignore", "always missing")]
     if shortest == longest <= 4 and not _ID_NAME.search(column.removesuffix("s")):
-        items = lists.explode("items").select(n=item.n_unique(), numeric=as_number(item, pl.String()).is_not_null().all())
+        items = lists.explode("items").select(
+            n=item.n_unique(), numeric=as_number(item, pl.String()).is_not_null().all()
+        )
         distinct, numeric = items.collect().row(0)
         if numeric and distinct > 50:
             reason = f"one of {longest} numbers in a vector"

@@ -50,7 +50,10 @@ def read_events(
         hashes = frame.hash_rows().to_numpy().tobytes()
         label, content = "the frame", store.digest(str(frame.schema), hashlib.sha256(hashes).hexdigest())
     description = replace(
-        description, player=player or description.player, time=time or description.time, event=event or description.event
+        description,
+        player=player or description.player,
+        time=time or description.time,
+        event=event or description.event,
     )
     fingerprint = store.digest(content, asdict(description))
 
@@ -62,7 +65,9 @@ def read_events(
             except pl.exceptions.PolarsError as error:
                 cause = str(error).splitlines()[0]
                 raise PaperkitError(f"Cannot read {label} as a table of events: {cause}") from error
-        store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": asdict(description), **stored})
+        store.write_json(
+            folder / "log.json", {"fingerprint": fingerprint, "description": asdict(description), **stored}
+        )
 
     return EventLog(store.entry(f"cache/logs/{store.digest(fingerprint, store.source_digest('events/*.py'))}", build))
 

@@ -15,7 +15,7 @@ class LongformerShape:
     global_attention: bool = True
     dropout: float = 0.1
     init_sd: float = 0.02
-    wave_positions: bool = False  # start the learned positions from sines and cosines
+    residual_scale: float = 1.0  # shrinks the first weights that write to the residual stream
 
     def __str__(self) -> str:
         return f"{self.layers} layers × {self.width}"

@@ -3,6 +3,8 @@
 A batch is its blocks' tokens end to end, (N,), each block starting with [CLS]. No linear layer sees padding.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import LongformerConfig, LongformerForMaskedLM
+from transformers.utils import logging
 
 from paperkit.models.attention import attend
 from paperkit.models.configs import LongformerShape
@@ -77,17 +80,20 @@ class Longformer(nn.Module):
             "eos_token_id": SEP,
             "global_attention_on_cls": shape.global_attention,
         }
-        stock = LongformerForMaskedLM(LongformerConfig(**settings))
-        if shape.wave_positions:
-            stock.longformer.embeddings.position_embeddings.weight.data[PAD + 1 :] = shape.init_sd * _waves(shape)
+        stock: Any = LongformerForMaskedLM(LongformerConfig(**settings))
+        for layer in stock.longformer.encoder.layer:
+            for branch in (layer.attention.output, layer.output):
+                branch.dense.weight.data *= shape.residual_scale
         return cls(stock)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(LongformerForMaskedLM.from_pretrained(folder)).eval()
+        with _no_progress_bars():
+            return cls(LongformerForMaskedLM.from_pretrained(folder)).eval()
 
     def save(self, folder: Path) -> None:
-        self.stock.save_pretrained(folder)
+        with _no_progress_bars():
+            self.stock.save_pretrained(folder)
 
     @property
     def block(self) -> int:
@@ -143,13 +149,20 @@ class Longformer(nn.Module):
         scores = scores + (q * key.bias.view(H, -1)).sum(-1, keepdim=True)
         token = torch.arange(N, device=x.device)
         outside = (token < offsets[:-1, None]) | (token >= offsets[1:, None])
-        weights = F.dropout(scores.masked_fill(outside[:, None], -torch.inf).softmax(-1), attention.dropout, self.training)
+        weights = F.dropout(
+            scores.masked_fill(outside[:, None], -torch.inf).softmax(-1), attention.dropout, self.training
+        )
         context = torch.einsum("bhd,hed->bhe", weights @ x, value.weight.view(H, -1, D))
         return (context + weights.sum(-1, keepdim=True) * value.bias.view(H, -1)).flatten(1).to(q.dtype)
 
 
-def _waves(shape: LongformerShape) -> Tensor:
-    """(block, D) with unit variance. Periods run from 3 tokens up, so "one to the left" is a linear map at once."""
-    periods = torch.logspace(np.log10(3), np.log10(64), shape.width // 2)
-    angles = 2 * torch.pi * torch.arange(shape.block)[:, None] / periods
-    return 2**0.5 * torch.cat([angles.sin(), angles.cos()], dim=1)
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    """`transformers` draws one for every file, in the middle of ours."""
+    was_enabled = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            logging.enable_progress_bar()

@@ -46,7 +46,7 @@ class Bins:
         distinct = values.unique().sort().to_list()
         if 0 < len(distinct) <= count:
             return cls([(low + high) / 2 for low, high in pairwise(distinct)], _spell(distinct))
-        quantiles = np.quantile(values, np.arange(1, count) / count, method="higher") if distinct else []
+        quantiles = np.quantile(values, np.arange(1, count) / count, method="higher") if distinct else np.zeros(0)
         # A value that fills the first bins, such as 0, ends at the next value up.
         edges = sorted({max(float(edge), distinct[1]) for edge in quantiles})
         return cls(edges, [f"{low}..{high}" for low, high in pairwise(["", *_spell(edges), ""])])
@@ -99,7 +99,9 @@ class TextTokenizer:
         phrases = [as_word(pl.col("event"))]
         for name, word in zip(self.kinds, _words(list(self.kinds)), strict=True):
             value = pl.col(name)
-            value = value.list.eval(as_word(pl.element())).list.join(" ") if self.kinds[name] == "list" else as_word(value)
+            value = (
+                value.list.eval(as_word(pl.element())).list.join(" ") if self.kinds[name] == "list" else as_word(value)
+            )
             phrases.append(pl.when(value != "").then(pl.lit(f"{word} ") + value))
         text = pl.concat_str([*phrases, pl.lit("[SEP]")], separator=" ", ignore_nulls=True)
         sentences = self.bin_numbers(events).select("player", text=text)

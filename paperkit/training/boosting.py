@@ -9,6 +9,7 @@ from paperkit.events.splits import SPLITS
 from paperkit.models import trees
 from paperkit.tokenizers.aggregates import event_counts
 from paperkit.tokenizers.datasets import Sessions
+from paperkit.training.batching import fixed_subset
 from paperkit.training.spec import RunSpec, SessionCount, TreeSearch
 from paperkit.training.targets import score_outputs, session_targets
 
@@ -19,13 +20,17 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
     sessions, cuts, trials = Sessions(spec.data), spec.objective.cuts, spec.model.trials
     targets = session_targets(sessions, spec.objective)
     samples = {split: sessions.tokens.in_split(split) for split in SPLITS}
-    data = {s: (event_counts(sessions.tokens, sessions.tokenizer, rows), targets[rows]) for s, rows in samples.items()}
+    fitting, tuning = (
+        (event_counts(sessions.tokens, sessions.tokenizer, samples[split]), targets[samples[split]])
+        for split in ("fit", "tune")
+    )
     classes = len(cuts) + 1 if cuts else 0
-    booster, search = trees.search(data["fit"], data["tune"], classes, trials, spec.seed, lambda n: report(n / trials))
+    booster, search = trees.search(fitting, tuning, classes, trials, spec.seed, lambda n: report(n / trials))
     (folder / "model.txt").write_text(booster.model_to_string(), encoding="utf-8")
     sessions.tokenizer.save(folder)
     record: dict[str, Any] = {"search": search, "curve": []}
     for split in ("fit", "validation"):
-        outputs = trees.predict(booster, data[split][0])
-        record[split] = {**score_outputs(outputs, data[split][1]), "outputs": outputs, "samples": samples[split]}
+        scored = fixed_subset(samples[split], spec.objective.scored)  # the same sessions as the networks
+        outputs = trees.predict(booster, event_counts(sessions.tokens, sessions.tokenizer, scored))
+        record[split] = {**score_outputs(outputs, targets[scored]), "outputs": outputs, "samples": scored}
     return record

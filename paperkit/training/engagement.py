@@ -64,7 +64,9 @@ class Engagement:
     def _predict(self, samples: np.ndarray) -> Tensor:
         tokens, lengths = self.sessions.tokens, self.lengths[samples]
         rows = spans(tokens.offsets[samples], lengths)
-        categories, numbers = (torch.as_tensor(tokens[name][rows], device=self.device) for name in ("categories", "numbers"))
+        categories, numbers = (
+            torch.as_tensor(tokens[name][rows], device=self.device) for name in ("categories", "numbers")
+        )
         return self.model(categories, numbers, lengths).float()
 
     def save(self, folder: Path) -> None:

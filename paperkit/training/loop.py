@@ -18,7 +18,9 @@ from paperkit.training.task import Task
 class Loop:
     def __init__(self, task: Task, settings: Optimisation, device: torch.device, dtype: torch.dtype) -> None:
         self.task, self.settings, self.device, self.dtype = task, settings, device, dtype
-        self.optimiser = torch.optim.AdamW(task.model.parameters(), settings.rate, weight_decay=settings.decay, fused=True)
+        self.optimiser = torch.optim.AdamW(
+            task.model.parameters(), settings.rate, weight_decay=settings.decay, fused=True
+        )
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(
             self.optimiser, factor=0.1, patience=settings.patience, min_lr=settings.lowest_rate
@@ -36,13 +38,13 @@ class Loop:
         curve: list[dict[str, Any]] = []
         losses, best, best_loss, kept_step = [], None, math.inf, steps
         for step, (epoch, samples) in enumerate(islice(batches, steps), start=1):
-            if step <= settings.warmup_steps:
-                self.optimiser.param_groups[0]["lr"] = settings.rate * step / settings.warmup_steps
-            losses.append(self.step(samples, epoch))
+            losses.append(self.step(samples, epoch, settings.ramp(step, steps)))
             report(step / steps)
             if step not in checks:
                 continue
-            curve.append(point := self._check(step, torch.stack(losses).mean().item()))
+            rate = self.optimiser.param_groups[0]["lr"] * settings.ramp(step, steps)
+            point = {"step": step, "rate": rate, "train_loss": torch.stack(losses).mean().item(), **self._check()}
+            curve.append(point)
             losses.clear()
             if not math.isfinite(point["train_loss"]):
                 break
@@ -55,7 +57,7 @@ class Loop:
         diverged = not math.isfinite(curve[-1]["train_loss"])
         return {"steps": curve[-1]["step"], "kept_step": kept_step, "diverged": diverged, "curve": curve}
 
-    def step(self, samples: np.ndarray, epoch: int) -> torch.Tensor:
+    def step(self, samples: np.ndarray, epoch: int, ramp: float = 1.0) -> torch.Tensor:
         """One update from these samples, in micro-batches. Returns their mean loss."""
         self.task.model.train()
         self.optimiser.zero_grad()
@@ -67,7 +69,11 @@ class Loop:
                 share = batch.loss() / targets
             self.scaler.scale(share).backward()
             mean += share.detach()
+        group = self.optimiser.param_groups[0]
+        scheduled = group["lr"]
+        group["lr"] = ramp * scheduled
         self.scaler.step(self.optimiser)
+        group["lr"] = scheduled
         self.scaler.update()
         return mean
 
@@ -76,10 +82,8 @@ class Loop:
         with torch.no_grad(), autocast(self.device, self.dtype):
             return self.task.score(split, most)
 
-    def _check(self, step: int, train_loss: float) -> dict[str, Any]:
+    def _check(self) -> dict[str, Any]:
         most = self.settings.curve_samples
-        point = {"step": step, "rate": self.optimiser.param_groups[0]["lr"], "train_loss": train_loss}
-        if self.task.has_tune_split:
-            point["tune_loss"] = self.score("tune", most)["loss"]
+        point = {"tune_loss": self.score("tune", most)["loss"]} if self.task.has_tune_split else {}
         scores = self.score("validation", most)
         return {**point, "validation": {k: v for k, v in scores.items() if not isinstance(v, np.ndarray)}}

@@ -63,4 +63,6 @@ class MaskedLM:
         self.documents.tokenizer.save(folder)
         specials = {f"{token.strip('[]').lower()}_token": token for token in SPECIALS}
         words = self.documents.tokenizer.tokenizer
-        PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.model.block, **specials).save_pretrained(folder)
+        PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.model.block, **specials).save_pretrained(
+            folder
+        )

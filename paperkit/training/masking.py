@@ -27,7 +27,10 @@ def mask_blocks(documents: Documents, blocks: Blocks, share: float, seed: tuple[
     """A block's mask depends on the seed and its place in the corpus, never on which blocks share its batch."""
     rows = blocks.rows
     truth = documents.tokens["ids"][rows].astype(np.int64)
-    draws = [np.random.default_rng([start, *seed]).random((3, n)) for start, n in zip(blocks.starts, blocks.lengths, strict=True)]
+    draws = [
+        np.random.default_rng([start, *seed]).random((3, n))
+        for start, n in zip(blocks.starts, blocks.lengths, strict=True)
+    ]
     lot, action, substitute = np.concatenate(draws, axis=1)
     lot[truth < len(SPECIALS)] = np.inf  # [SEP] and [UNK] are never asked for
     lowest = np.minimum.reduceat(lot, np.cumsum(blocks.lengths) - blocks.lengths)

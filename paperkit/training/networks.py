@@ -39,7 +39,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
         task = build_task(spec, device)
         loop = Loop(task, settings, device, dtype)
         history = loop.run(spec.seed, report)
-        scores = {split: loop.score(split, settings.final_samples) for split in ("fit", "validation")}
+        scores = {split: loop.score(split, spec.objective.scored) for split in ("fit", "validation")}
     task.save(folder)
     sizes = {name: parameter.numel() for name, parameter in task.model.named_parameters()}
     return {

@@ -100,7 +100,7 @@ class _Progress:
 
 
 def _cost(spec: RunSpec) -> float:
-    return 1.0 + getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32
+    return 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
 
 
 def _train_here(specs: list[RunSpec], title: str) -> None:
@@ -132,8 +132,10 @@ def _train_in_workers(specs: list[RunSpec], title: str) -> None:
                 for future in finished:
                     future.result()
                 progress.show(done)
-        finally:
+        except BaseException:
             pool.shutdown(kill_workers=True)
+            raise
+        pool.shutdown()
 
 
 def _work(spec: RunSpec, board: Path, place: int, parent: int) -> None:

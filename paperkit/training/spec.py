@@ -15,6 +15,7 @@ class MaskedTokens:
 
     share: float = 0.15
     passage: int
+    scored: int | None = None  # the most passages that score a finished model; None is all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class SessionCount:
 
     cuts: tuple[int, ...] = ()
     counting: Counting = "all"
+    scored: int | None = None  # the most sessions that score a finished model; None is all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +38,22 @@ class Optimisation:
     accumulation: int = 1
     most_steps: int | None = None
     schedule: Literal["constant", "plateau"] = "constant"
-    warmup_steps: int = 0
+    warmup: float = 0.0  # the share of steps over which the rate rises from zero
+    cooldown: float = 0.0  # and the share over which it falls to zero at the end
     patience: int = 10  # evaluations without a gain before the plateau schedule cuts the rate tenfold
     lowest_rate: float = 1e-6
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     evaluations: int = 100
     curve_samples: int | None = None  # scored at each evaluation; None is all
-    final_samples: int | None = None  # scored from the finished model
     cpu_threads: int | None = None  # 1 lets small runs go side by side
 
     def steps(self, samples: int) -> int:
         steps = self.epochs * -(-samples // (self.batch * self.accumulation))
         return min(steps, self.most_steps or steps)
+
+    def ramp(self, step: int, steps: int) -> float:
+        """The factor on the scheduled rate at a step, counted from 1."""
+        return min(1.0, step / max(1.0, self.warmup * steps), (steps + 1 - step) / max(1.0, self.cooldown * steps))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +91,14 @@ class RunSpec:
         return store.digest({**self.to_dict(), "data": store.fingerprint(self.data)}, code)
 
 
-_TRAINING_CODE = ("models/*.py", "training/*.py", "tokenizers/arrays.py", "tokenizers/aggregates.py", "events/labels.py")
-_PARTS = {
+_TRAINING_CODE = (
+    "models/*.py",
+    "training/*.py",
+    "tokenizers/arrays.py",
+    "tokenizers/aggregates.py",
+    "events/labels.py",
+)
+_PARTS: dict[Any, Any] = {
     part.__name__: part
     for part in (LongformerShape, StructformerShape, MLPShape, TreeSearch, MaskedTokens, SessionCount, Optimisation)
 }

@@ -92,7 +92,9 @@ def _shop_visits(visits: pl.DataFrame, rng: np.random.Generator) -> list[pl.Data
     product = _pick(rng, buyers.height, 0, 5)
     return [
         _emit(visits, "shop_open", 0, coins=rng.poisson(coins * rng.lognormal(0, 0.4, visits.height))),
-        _emit(buyers, "purchase", 1, product_id=501 + product, price=np.array([0.99, 1.99, 4.99, 9.99, 19.99])[product]),
+        _emit(
+            buyers, "purchase", 1, product_id=501 + product, price=np.array([0.99, 1.99, 4.99, 9.99, 19.99])[product]
+        ),
     ]
 
 

@@ -1,0 +1,60 @@
+# Written for make 3.81, which macOS ships.
+PYTHON ?= python3
+
+# An active conda environment made from environment.yml is used as it is; otherwise .venv is built on first use.
+ifneq ($(and $(CONDA_PREFIX),$(shell test -x "$$CONDA_PREFIX/bin/paperkit" && echo yes)),)
+BIN := $(CONDA_PREFIX)/bin
+READY :=
+else
+BIN := .venv/bin
+READY := .venv/installed
+endif
+
+# Settings count only on the command line: TIME and DATA are common in environments. They reach the recipes through
+# the environment, so that spaces and quotes in a path survive.
+setting = $(if $(filter command line,$(origin $1)),$(value $1))
+$(foreach name,DATA PROFILE ONLY PLAYER TIME EVENT,$(eval export PK_$(name) := $$(call setting,$(name))))
+
+.PHONY: help reproduce test lab publish clean
+
+help:
+	@echo "make reproduce   every table and figure of both papers, into figures/"
+	@echo "    DATA=path        your log: a file, folder, glob or .toml (default: simulated)"
+	@echo "    PROFILE=name     smoke, laptop (default) or paper"
+	@echo "    ONLY=04          one notebook"
+	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
+	@echo "make lab         the notebooks in JupyterLab"
+	@echo "make test        lint, types, unit tests, and every notebook at the smoke profile"
+	@echo "make publish     copy a finished run into the committed notebooks and the docs"
+	@echo "make clean       delete caches and finished runs; data/raw, figures and .venv stay"
+
+reproduce: $(READY)
+	@"$(BIN)/python" -m paperkit reproduce --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" \
+		--player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT"
+
+test: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	"$(BIN)/python" -m pytest
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+		PAPERKIT_HOME="$$scratch" PAPERKIT_FIGURES="$$scratch/figures" PAPERKIT_DATA=simulated PAPERKIT_PROFILE=smoke \
+		"$(BIN)/python" -m pytest -q --nbval-lax --nbval-current-env --nbval-cell-timeout=300 notebooks/*.ipynb
+
+lab: $(READY)
+	PATH="$$(cd "$(BIN)" && pwd):$$PATH" JUPYTER_PREFER_ENV_PATH=1 \
+		PAPERKIT_DATA="$${PK_DATA:-simulated}" PAPERKIT_PROFILE="$${PK_PROFILE:-laptop}" "$(BIN)/jupyter" lab
+
+publish: $(READY)
+	@"$(BIN)/python" -m paperkit publish --data="$$PK_DATA"
+
+clean:
+	rm -rf data/cache data/runs figures/*/notebooks .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+
+.venv/installed: requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("paperkit needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet -r requirements.lock
+	.venv/bin/python -m pip install --quiet --no-deps -e .
+	@touch $@

@@ -1,0 +1,175 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 1. Events and sessions
+#
+# **What does a game's event log look like?** Both papers start from one: a row for everything that a player does,
+# with fields that differ from event to event.
+#
+# Follows player2vec §3.1. Writes its Figures 1 and 2. Takes under a minute at the `laptop` profile.
+
+# %%
+import json
+import os
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import seaborn as sns
+
+from paperkit.analysis.disorder import clock_disorder
+from paperkit.errors import require
+from paperkit.report.theme import COLOURS, card, shorten, wrap
+from paperkit.study import Study
+
+# %% tags=["parameters"]
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
+columns = {}  # such as {"player": "uid"}, where a column is not detected
+
+# %% [markdown]
+# ## The log
+#
+# A study is a data set and a profile. Its log is a lazy view of Parquet files, sorted by player and time.
+
+# %%
+study = Study(data, profile, columns, notebook="01_events")
+log = study.log("player2vec")
+study.say(study.source("player2vec"))
+pd.Series(log.summary(), name="read").to_frame()
+
+# %% [markdown]
+# Every row of the source is either kept or counted under a reason, and every field gets a kind. Numbers, categories
+# and lists reach the models. A second clock is kept only to measure disorder.
+
+# %%
+dropped = "; ".join(f"{count:,} ({reason})" for reason, count in log.report["dropped"].items())
+study.say(f"The source has {log.report['rows']:,} rows. Left out: {dropped or 'none'}.")
+fields = pd.DataFrame(log.fields, columns=["name", "kind", "reason"])
+fields.groupby(["kind", "reason"])["name"].agg(fields="size", such_as=lambda names: ", ".join(names[:3]))
+
+# %% [markdown]
+# ## Sessions
+#
+# A session ends when a player has been inactive for 15 minutes. We pick a player with a few sessions of modest length.
+
+# %%
+sessions = log.sessions()
+assert sessions["events"].sum() == log.players["events"].sum()
+
+fit = (pl.col("sessions") - 3).abs() + (pl.col("events") / pl.col("sessions") / 16).log().abs()
+player = log.players.sort(fit, "player")["player"][0]
+history = log.select([player]).scan().filter(pl.col("session") < 3).collect()
+shown = history.with_columns(place=pl.int_range(pl.len()).over("session")).filter(pl.col("place") < 24)
+
+# %% [markdown]
+# Figure 1 draws those sessions, and opens the first session's fullest event to show its fields.
+
+# %%
+values = [pl.col(name).is_not_null() for name in log.names("number", "category", "list")]
+opened = (
+    shown.filter(pl.col("session") == 0).sort(pl.sum_horizontal(pl.col("place") / 100, *values)).row(-1, named=True)
+)
+record = {key: value for key, value in opened.items() if value is not None and key not in ("row", "place", "session")}
+record_lines = [shorten(json.dumps({k: v}, default=str, ensure_ascii=False)[1:-1], 100) for k, v in record.items()]
+
+strip = shown.select("session", "place", "event", pl.col("time").dt.strftime("%Y-%m-%d %H:%M:%S")).to_pandas()
+common = strip["event"].value_counts().index[:8]
+palette = {**dict(zip(common, COLOURS, strict=False)), "other events": "0.75"}
+strip["colour_by"] = strip["event"].where(strip["event"].isin(common), "other events")
+
+# %%
+with study.artifact("player2vec_fig1") as artifact:
+    figure, (top, bottom) = plt.subplots(2, figsize=(9, 4.8), height_ratios=(3, 2))
+    kinds = [kind for kind in palette if kind in set(strip["colour_by"])]
+    by_kind = {"hue": "colour_by", "style": "colour_by", "hue_order": kinds, "style_order": kinds}
+    sns.scatterplot(x=strip["place"] + 1, y="session", data=strip, palette=palette, s=170, ax=top, **by_kind)
+    top.legend(top.get_legend_handles_labels()[0], [shorten(k, 24) for k in kinds], loc=(1.01, 0), markerscale=0.7)
+    spans = sessions.filter(pl.col("player") == player).head(3)
+    labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{n:,} events" for _, s, start, _, n in spans.rows()]
+    top.set_yticks(range(spans.height), labels)
+    top.set(xlabel="Place in the session (up to 24 shown)", ylabel=None, ylim=(spans.height - 0.5, -0.6), xlim=(0, 25))
+    top.scatter(opened["place"] + 1, 0, s=480, facecolors="none", edgecolors="black")
+    card(bottom, f"The circled event: {shorten(opened['event'], 40)}", wrap(record_lines, 104, 11))
+    caption = "One player's events, grouped into sessions by gaps of 15 minutes, with one event opened. Times are UTC."
+    artifact.figure(figure, strip.drop(columns="colour_by").assign(session=strip["session"] + 1), caption)
+
+# %% [markdown]
+# ## How long, how often, and what
+#
+# The paper finds that session lengths and activity are roughly geometric, and that some events are far commoner than
+# others. A geometric law is fixed by its mean $1/p$, with $P(X > k) = (1-p)^k$, so we can draw it over each histogram.
+
+
+# %%
+def histogram(values, panel):
+    """Shares up to the 99th percentile, in whole-number bins, beside the geometric law of the same mean."""
+    top = int(np.quantile(values, 0.99))
+    edges = np.arange(0, top + (width := -(-top // 40)), width)
+    observed = np.histogram(values, edges + 0.5)[0] / len(values)
+    geometric = -np.diff((1 - 1 / values.mean()) ** edges)
+    return pd.DataFrame(
+        {"panel": panel, "from": edges[:-1] + 1, "to": edges[1:], "share": observed, "geometric": geometric}
+    )
+
+
+lengths = histogram(sessions["events"].to_numpy(), "a")
+activity = histogram(log.players["sessions"].to_numpy(), "b")
+counts = log.scan().group_by("event").len().sort(["len", "event"], descending=[True, False]).collect().to_pandas()
+mix = counts.assign(panel="c", share=counts["len"] / counts["len"].sum()).drop(columns="len")
+
+# %%
+with study.artifact("player2vec_fig2") as artifact:
+    require(log.players.height >= 10, "Distributions over fewer than 10 players would say little.")
+    figure, (a, b, c) = plt.subplots(1, 3, figsize=(11, 3.4))
+    for ax, bins in ((a, lengths), (b, activity)):
+        centres = (bins["from"] + bins["to"]) / 2
+        ax.bar(centres, bins["share"], width=bins["to"] - bins["from"] + 1, label="Observed")
+        ax.plot(centres, bins["geometric"], ".-", color=COLOURS[1], label="Geometric, same mean")
+        ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        ax.legend()
+    a.set(title="(a) Session length", xlabel="Events in a session", ylabel="Share of sessions")
+    b.set(title="(b) Player activity", xlabel="Sessions of a player", ylabel="Share of players")
+    commonest = mix.head(15)
+    c.barh(commonest.index, commonest["share"], tick_label=[shorten(name, 22) for name in commonest["event"]])
+    c.set(title="(c) Event types", xlabel="Share of events", ylim=(max(len(commonest), 6) - 0.4, -0.6))
+    caption = (
+        "(a) Session lengths and (b) sessions a player, up to the 99th percentile. "
+        f"(c) The commonest {len(commonest)} of {len(mix)} event types."
+    )
+    artifact.figure(figure, pd.concat([lengths, activity, mix]), caption)
+
+# %% [markdown]
+# ## Ordering noise
+#
+# Offline play sends events late, out of order or with no time. The paper keeps this noise, and so do we. Where a log
+# has a second clock, we can measure how often it disagrees about the order of two neighbouring events.
+
+# %%
+disorder = clock_disorder(log)
+disorder
+
+# %% [markdown]
+# ## Finding
+
+# %%
+study.say(
+    f"The {log.players.height:,} players have {log.players['sessions'].mean():.1f} sessions each, of",
+    f"{sessions['events'].mean():.1f} events on average and {sessions['events'].median():.0f} at the median.",
+    f"The commonest event type, {mix['event'].iloc[0]}, makes up {mix['share'].iloc[0]:.0%} of events.",
+    f"{log.report['events_without_time']:,} events of the source had no time, and stand beside their neighbouring row.",
+    *(
+        f"By {row.clock}, {row.out_of_order:.1%} of neighbouring events are out of order."
+        for row in disorder.itertuples()
+    ),
+)

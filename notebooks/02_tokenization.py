@@ -1,0 +1,204 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 2. Two ways to tokenize events
+#
+# **How does an event become something that a Transformer can read?** player2vec writes it out as words. Behavior
+# Structformer turns it into one dense vector.
+#
+# Follows §3.2 of each paper. Writes player2vec's Figure 3 and Structformer's Figure 1. Takes under a minute at the
+# `laptop` profile.
+
+# %%
+import json
+import os
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import seaborn as sns
+import torch
+from matplotlib.colors import ListedColormap
+
+from paperkit.events import stages
+from paperkit.models.event_tokens import EventTokens
+from paperkit.report.theme import card, shorten, wrap
+from paperkit.study import Study
+from paperkit.tokenizers.text import UNK, Role
+from paperkit.training.engagement import features_of
+
+# %% tags=["parameters"]
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
+columns = {}  # such as {"player": "uid"}, where a column is not detected
+
+# %% [markdown]
+# ## Events as text
+#
+# Players are split first, 67 to 33. The bins and the vocabulary are fitted on the training players alone.
+
+# %%
+study = Study(data, profile, columns, notebook="02_tokenization")
+log = study.log("player2vec")
+documents = study.profile.player2vec.prepare(log)
+text_tokenizer, description = documents.tokenizer, log.description
+documents.tokens.samples.group_by("split").agg(players=pl.len(), tokens=pl.col("length").sum()).sort(
+    "split"
+).to_pandas()
+
+# %% [markdown]
+# The whole log went through the five stages below. To watch them, we take four raw rows of one player, as varied as we
+# can find: different events, and one that will be removed if the log has such events.
+
+# %%
+sample = log.raw_sample().sort("player", "row").with_row_index("place")
+windows = sample.rolling("place", period="4i", offset="-1i", group_by="player").agg(
+    "row",
+    kept=pl.col("event").is_in(description.events or sample["event"].implode()).sum(),
+    kinds=pl.col("event").n_unique(),
+)
+best = windows.sort((pl.col("kept") - (3 if description.events else 4)).abs(), -pl.col("kinds").cast(int), "place")
+raw = sample.filter(pl.col("row").is_in(best["row"][0].implode())).drop("place")
+
+# %% [markdown]
+# 1. **Retain relevant events.** A description file lists them; without one, all stay.
+# 2. **Drop uninformative fields,** such as the device's internals.
+# 3. **Convert values.** Identifiers become words from a curated dictionary, and numbers become quantile bins.
+# 4. **Group** by player and session, **and sort** by time.
+# 5. **Join** the events into one document. The player's id stays out of it, or it would enter the embedding.
+
+# %%
+retained = stages.retain_events(raw.lazy(), description.events).collect()
+slim = stages.drop_fields(retained.lazy(), log.fields).collect()
+typed = stages.convert_values(slim.lazy(), log.fields, description.dictionary).collect()
+grouped = stages.group_and_sort(typed)
+text = " ".join(text_tokenizer.join_events(grouped)["text"])
+print(text)
+
+
+# %%
+def as_lines(frame, hide=()):
+    """A line of JSON an event, without the fields that it lacks."""
+    rows = frame.drop("row", *hide).with_columns(pl.col(pl.Datetime).dt.strftime("%H:%M:%S")).to_dicts()
+    records = [{row.pop("event"): {key: value for key, value in row.items() if value is not None}} for row in rows]
+    return [shorten(json.dumps(record, default=str, ensure_ascii=False), 270) for record in records]
+
+
+clocks = log.names("clock")
+steps = {
+    "Raw events": as_lines(raw),
+    "1. Retain relevant events": as_lines(retained),
+    "2. Drop uninformative fields": as_lines(slim, hide=clocks),
+    "3. Convert values": as_lines(text_tokenizer.bin_numbers(typed), hide=clocks),
+    "4. Group by player and session, sort by time": as_lines(text_tokenizer.bin_numbers(grouped), hide=clocks),
+    "5. Join events": [text],
+}
+
+# %%
+with study.artifact("player2vec_fig3") as artifact:
+    texts = {title: wrap(lines, 146, 10) for title, lines in steps.items()}
+    heights = [0.14 * body.count("\n") + 0.32 for body in texts.values()]
+    figure, axes = plt.subplots(len(texts), figsize=(9.6, sum(heights) + 0.3 * len(texts)), height_ratios=heights)
+    for ax, (title, body) in zip(axes, texts.items(), strict=True):
+        card(ax, title, body, colour="#DCECF6" if ax is axes[-1] else "#F1F1F1")
+    per_event = log.report["fields_per_event"]
+    caption = (
+        "The preprocessing pipeline on a few rows of one player; … marks a shortened line. Over the whole source, it "
+        f"takes the fields of an event from {per_event['raw']:.1f} to {per_event['kept']:.1f} on average."
+    )
+    artifact.figure(figure, pd.DataFrame({"stage": steps.keys(), "line": steps.values()}).explode("line"), caption)
+
+# %% [markdown]
+# A word-level tokenizer from the `tokenizers` library splits the text at spaces and looks each word up. For training we
+# skip the text and look up each distinct value once, which is far faster. Both routes give the same ids.
+
+# %%
+encoding = text_tokenizer.tokenizer.encode(text, add_special_tokens=False)
+if grouped.height:
+    _, direct = text_tokenizer.encode(grouped)
+    assert direct["ids"].tolist() == encoding.ids
+pd.DataFrame({"word": encoding.tokens, "id": encoding.ids}).head(12).T
+
+# %% [markdown]
+# ## Events as dense tokens
+#
+# Structformer keeps an event in one piece. Each categorical feature $j$ is a row of a table $M^{(j)}$ with $c$ columns,
+# each numerical feature is its own value, and a feature that the event lacks is zeros. Side by side they make a row of
+# $A \in \mathbb{R}^{n \times m}$, with $m = c\,k_{cat} + k_{num}$. One linear map gives the tokens:
+#
+# $$T = A\,W \in \mathbb{R}^{n \times d}$$
+
+# %%
+recipe = study.profile.structformer
+sessions = recipe.prepare(study.log("structformer"))
+structured, shape = sessions.tokenizer, recipe.networks["Structformer-Tiny"]
+torch.manual_seed(0)
+layer = EventTokens(features_of(structured), shape.category_width, shape.width).requires_grad_(False)
+
+# %%
+session = sessions.tokens.samples.sort((pl.col("length").cast(int) - 12).abs(), "player", "session").row(0, named=True)
+events = (
+    study.log("structformer").select([session["player"]]).scan().filter(session=session["session"]).head(12).collect()
+)
+_, arrays = structured.encode(events)
+A = layer.matrix(torch.tensor(arrays["categories"]), torch.tensor(arrays["numbers"])).numpy()
+W = layer.W.weight.T.numpy()
+T = A @ W
+assert np.allclose(T, layer(torch.tensor(arrays["categories"]), torch.tensor(arrays["numbers"])), atol=1e-4)
+
+# %% [markdown]
+# Figure 1 shows these three matrices for one session, before any training. In $A$, one cell stands for all $c$ columns
+# of a categorical feature.
+
+# %%
+c, k_cat = shape.category_width, len(structured.categorical)
+names = [feature.name for feature in (*structured.categorical, *structured.numerical)]
+filled = np.hstack([(A[:, : c * k_cat] != 0).reshape(len(A), k_cat, c).any(axis=2), A[:, c * k_cat :] != 0])
+drawn = np.sort(np.argsort(~filled.any(axis=0), kind="stable")[:32])  # a wide log shows the features in use first
+kind = filled * np.where(np.arange(len(names)) < k_cat, 1, 2)
+entries = [pd.DataFrame(M).stack().rename_axis(["row", "column"]).rename("value") for M in (A, W, T)]
+matrices = pd.concat(entries, keys=["A", "W", "T"], names=["matrix"]).reset_index()
+
+# %%
+with study.artifact("structformer_fig1") as artifact:
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 4.6), width_ratios=(4, 1.3, 1.6))
+    ticks = {
+        "xticklabels": [shorten(names[j], 24) for j in drawn],
+        "yticklabels": [shorten(e, 20) for e in events["event"]],
+    }
+    colours = ListedColormap(["#F1F1F1", "#009E73", "#E69F00"])
+    sns.heatmap(kind[:, drawn], cmap=colours, vmin=0, vmax=2, linewidths=1, cbar=False, ax=left, **ticks)
+    left.set(title=f"A ({len(A)} × {A.shape[1]}): green is categorical, orange numerical, grey zero")
+    left.set(xlabel="Feature", ylabel="Event")
+    left.tick_params(axis="x", rotation=90)
+    left.tick_params(axis="y", rotation=0)
+    for ax, matrix, title, rows in ((middle, W, "×  W", "Column of A"), (right, T, "=  T", "Event")):
+        sns.heatmap(matrix, cmap="vlag", center=0, xticklabels=False, yticklabels=False, rasterized=True, ax=ax)
+        ax.set(title=f"{title} ({matrix.shape[0]} × {matrix.shape[1]})", xlabel="Token dimension", ylabel=rows)
+    caption = (
+        f"Sparse structured tokenization of one session, with untrained weights: {k_cat} categorical features of "
+        f"{c} columns each and {len(names) - k_cat} numerical ones ({len(drawn)} of the {len(names)} are drawn)."
+    )
+    artifact.figure(figure, matrices, caption)
+
+# %% [markdown]
+# ## Finding
+
+# %%
+ids, roles = documents.tokens["ids"], documents.tokens["roles"]
+study.say(
+    f"As text, an event takes {len(ids) / log.players['events'].sum():.1f} tokens from a vocabulary of",
+    f"{text_tokenizer.tokenizer.get_vocab_size():,} words; structured, it takes one.",
+    f"Only {np.mean(roles == Role.VALUE):.0%} of the text tokens are values, and the rest are names and separators.",
+    f"{np.mean(ids == UNK):.1%} are too rare for the vocabulary.",
+)

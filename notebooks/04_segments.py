@@ -1,0 +1,206 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 4. Player segments
+#
+# **Do the embeddings sort players into kinds that a game designer would recognise?**
+#
+# Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, and controls for them. Takes about a minute at
+# the `laptop` profile once notebook 03 has run; alone, it first trains the one model that it needs.
+
+# %%
+import os
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.mixture import GaussianMixture
+
+from paperkit.analysis import segments
+from paperkit.analysis.embeddings import embed_players
+from paperkit.errors import require
+from paperkit.report.theme import COLOURS, MARKERS, shorten
+from paperkit.study import Study
+from paperkit.training.runs import train
+
+# %% tags=["parameters"]
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
+columns = {}  # such as {"player": "uid"}, where a column is not detected
+
+# %% [markdown]
+# ## One vector a player
+#
+# The largest model reads each player's most recent block. The maximum of its last layer over the positions is the
+# player's embedding.
+
+# %%
+study = Study(data, profile, columns, notebook="04_segments")
+recipe = study.profile.player2vec
+run = train(recipe.spec(recipe.prepare(study.log("player2vec")), recipe.largest, recipe.seeds[0]))
+
+log = study.log("player2vec").sample(players=recipe.map_players)
+players = log.players["player"].to_list()
+embeddings = embed_players(run, players)
+assert len(embeddings) == len(players)
+embeddings.shape
+
+# %% [markdown]
+# ## PCA, t-SNE and a Gaussian mixture
+#
+# The paper keeps 50 principal components, maps them to a plane with t-SNE, and fits 8 Gaussians to the map. A small log
+# gets fewer clusters, with ten distinct players for each.
+
+
+# %%
+def project(vectors):
+    """The principal components, and their t-SNE map."""
+    components = PCA(min(recipe.components, *vectors.shape), svd_solver="full").fit_transform(vectors)
+    start = "pca" if components.shape[1] > 1 else "random"
+    return components, TSNE(perplexity=min(30, (len(vectors) - 1) / 3), init=start, random_state=0).fit_transform(
+        components
+    )
+
+
+def cluster(points):
+    labels = GaussianMixture(k, n_init=3, random_state=0).fit_predict(points.astype(np.float64))
+    return segments.number_by_size(labels, embeddings.index)
+
+
+# %%
+distinct = len(embeddings.dropna().round(4).drop_duplicates())
+k = min(recipe.clusters, distinct // 10)
+measures = segments.behaviour_measures(log)
+has_clusters = k >= 2 and not measures.columns.empty
+why_not = f"Clusters need at least 20 players whose embeddings and behaviour differ, and {distinct} embeddings do."
+if has_clusters:
+    components, plane = project(embeddings)
+    clusters = cluster(plane)
+
+# %% [markdown]
+# ## What the clusters do
+#
+# The model never saw a summary of any player. We now compute some (activity, shares of events, means of fields), rank
+# the players on each, and name a cluster after the two measures on which it lies furthest from the middle.
+
+# %%
+with study.artifact("player2vec_segments") as artifact:
+    require(has_clusters, why_not)
+    names = segments.name_clusters(measures, clusters)
+    telling = segments.telling_measures(measures, clusters, 8)
+    table = pd.concat(
+        [names, clusters.value_counts().rename("players"), measures[telling].groupby(clusters).mean()], axis=1
+    )
+    caption = "The clusters of Figure 4, with each one's mean on the measures that best set them apart."
+    artifact.table(table.reset_index(), caption, [run])
+
+
+# %%
+def draw_map(ax):
+    for number, name in names.items():
+        x, y = plane[clusters == number].T
+        label = f"{number}: {', '.join(shorten(part, 38) for part in name.split(', '))} ({len(x):,})"
+        ax.scatter(x, y, s=9, color=COLOURS[number - 1], marker=MARKERS[number - 1], linewidths=0, label=label)
+        badge = {"boxstyle": "circle", "facecolor": "white", "edgecolor": "0.3", "alpha": 0.9}
+        ax.text(np.median(x), np.median(y), number, ha="center", va="center", fontweight="bold", bbox=badge)
+    ax.set(title="(a) Players' embeddings", xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])
+    ax.legend(title="Cluster (players)", alignment="left", loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2.2)
+
+
+def draw_profiles(panel, shares):
+    axes = panel.subplots(-(-len(names) // 4), min(4, len(names)), sharex=True, sharey=True, squeeze=False)
+    colours = ["#2166AC", "#A6CEE3", "#FDC98A", "#D55E00", "#DDDDDD"]
+    for ax, number in zip(axes.flat, names.index, strict=False):
+        shares.loc[number].plot.barh(stacked=True, color=colours, width=0.85, linewidth=0, legend=False, ax=ax)
+        ax.set(title=f"Cluster {number}", ylabel=None, xlabel="Share of its players", xlim=(0, 1), xticks=[0, 0.5, 1])
+        ax.set_yticks(range(len(telling)), [shorten(name, 34) for name in telling])
+    axes[0, 0].invert_yaxis()
+    for ax in axes.flat[len(names) :]:
+        ax.set_visible(False)
+    panel.suptitle("(b) Where each cluster's players stand among all players", fontsize="medium")
+    panel.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+
+
+# %%
+with study.artifact("player2vec_fig4") as artifact:
+    require(has_clusters, why_not)
+    shares = segments.quarter_shares(measures[telling], clusters)
+    figure = plt.figure(figsize=(11, 9))
+    top, bottom = figure.subfigures(2)
+    draw_map(top.subplots())
+    draw_profiles(bottom, shares)
+    points = pd.DataFrame({"panel": "a", "cluster": clusters, "x": plane[:, 0], "y": plane[:, 1]}).reset_index()
+    caption = (
+        f"(a) t-SNE of {len(players):,} players' embeddings from {recipe.largest} ({run.spec.model}), with a Gaussian "
+        f"mixture of {k} components"
+        + (f" (too few players for {recipe.clusters})" if k < recipe.clusters else "")
+        + ". "
+        "(b) Behaviour measures by quartile; a typical cluster would show four equal parts."
+    )
+    artifact.figure(figure, pd.concat([points, shares.reset_index().assign(panel="b")]), caption, [run])
+
+# %% [markdown]
+# ## Controls
+#
+# t-SNE draws islands even in noise, so a tidy map proves little. We also cluster the principal components themselves,
+# and repeat everything with an untrained encoder and with plain event counts. The silhouette runs from −1 to 1, with 0
+# for no separation. The simulator knows each player's persona, so there we add the adjusted Rand index (ARI), which is
+# 0 for chance agreement and 1 for perfect.
+
+
+# %%
+def judge(components, plane):
+    on_map, in_space = cluster(plane), cluster(components)
+    scores = {
+        "map_silhouette": silhouette_score(plane, on_map),
+        "same_clusters_in_PCA_space": silhouette_score(components, on_map),
+        "PCA_clusters_silhouette": silhouette_score(components, in_space),
+    }
+    if (truth := study.truth("player2vec")) is not None:
+        personas = truth.to_pandas().set_index("player").loc[players, "persona"]
+        scores |= {"map_ARI": adjusted_rand_score(personas, on_map), "PCA_ARI": adjusted_rand_score(personas, in_space)}
+    return scores
+
+
+# %%
+with study.artifact("player2vec_controls") as artifact:
+    require(has_clusters, why_not)
+    rivals = {
+        "Untrained encoder": embed_players(run, players, trained=False),
+        "Event counts": np.log1p(segments.event_counts(log)),
+    }
+    judged = {recipe.largest: judge(components, plane)}
+    judged |= {name: judge(*project(v)) if len(v.round(4).drop_duplicates()) >= k else {} for name, v in rivals.items()}
+    controls = pd.DataFrame(judged, dtype=float).T.rename_axis("model")
+    caption = (
+        f"Silhouettes of {k} clusters fitted on the t-SNE map, measured on the map and in PCA space, and of clusters "
+        "fitted in PCA space; one seed. A dash means too few distinct vectors to cluster."
+    )
+    artifact.table(controls.reset_index(), caption, [run])
+
+# %% [markdown]
+# ## Finding
+
+# %%
+if has_clusters:
+    ours = controls.loc[recipe.largest]
+    agreement = [f"{name} {score:.2f}" for name, score in controls.get("map_ARI", {}).items()]
+    study.say(
+        f"The largest of the {len(names)} clusters is marked by {names[1]}. The clusters' silhouette is",
+        f"{ours['map_silhouette']:.2f} on the map and {ours['same_clusters_in_PCA_space']:.2f} in PCA space.",
+        f"Agreement with the true personas (ARI): {', '.join(agreement)}." if agreement else "",
+    )
+else:
+    study.say(why_not)

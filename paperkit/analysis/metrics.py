@@ -1,0 +1,101 @@
+"""Finished runs to the papers' metrics: one row a run, or a row for each point of its curves."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import spearmanr
+
+from paperkit.events.labels import session_counts
+from paperkit.tokenizers.datasets import Sessions
+from paperkit.tokenizers.text import Role
+from paperkit.training.runs import Run
+from paperkit.training.spec import MaskedTokens, SessionCount
+
+Scores = dict[str, Any]
+
+
+def language_metrics(scores: Scores) -> dict[str, float]:
+    """Perplexity is exp(cross-entropy) of one run; tables then average it over seeds."""
+    masked, correct = np.array(scores["masked"]), np.array(scores["correct"])
+    by_role = {
+        f"{role.name.lower()}_accuracy": correct[role] / masked[role] if masked[role] else np.nan
+        for role in (Role.VALUE, Role.FIELD, Role.EVENT)
+    }
+    loss = scores["loss"]
+    return {"accuracy": correct.sum() / masked.sum(), "perplexity": np.exp(loss), "cross_entropy": loss, **by_role}
+
+
+def class_metrics(confusion: list[list[int]]) -> dict[str, float]:
+    """Macro averages over all classes. A class that is never predicted has precision 0."""
+    matrix = np.array(confusion)
+    hits, actual, predicted = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    return {
+        "accuracy": hits.sum() / matrix.sum(),
+        "f1": np.mean(2 * hits / (actual + predicted).clip(min=1)),
+        "precision": np.mean(hits / predicted.clip(min=1)),
+        "recall": np.mean(hits / actual.clip(min=1)),
+    }
+
+
+def count_metrics(log_predictions: np.ndarray, counts: np.ndarray) -> dict[str, float]:
+    """Errors in sessions. A constant has no rank correlation."""
+    errors = np.expm1(log_predictions.astype(np.float64)).clip(min=0) - counts
+    varied = np.ptp(log_predictions) > 0 and np.ptp(counts) > 0
+    spearman = spearmanr(log_predictions, counts).statistic if varied else np.nan
+    return {"mae": np.abs(errors).mean(), "rmse": np.sqrt(np.mean(errors**2)), "spearman": spearman}
+
+
+def final_metrics(runs: Iterable[Run]) -> pd.DataFrame:
+    return pd.DataFrame([{"model": run.spec.name, "seed": run.spec.seed, **_final(run)} for run in runs])
+
+
+def _final(run: Run) -> dict[str, float]:
+    objective, validation = run.spec.objective, run.record["validation"]
+    if isinstance(objective, MaskedTokens):
+        return {**language_metrics(validation), "train_cross_entropy": run.record["fit"]["loss"]}
+    losses = {"train_loss": run.record["fit"]["loss"], "val_loss": validation["loss"]}
+    if objective.cuts:
+        return {**class_metrics(validation["confusion"]), **losses}
+    predictions = run.predictions()
+    counts = session_counts(Sessions(run.spec.data).tokens.samples, objective.counting)[predictions["samples"]]
+    return {**count_metrics(predictions["outputs"][:, 0], counts), **losses}
+
+
+def curves(runs: Iterable[Run]) -> pd.DataFrame:
+    """The mean training loss since the last evaluation, and the validation loss and metrics at this one."""
+    rows = []
+    for run in runs:
+        for point in run.record["curve"]:
+            scores = point["validation"]
+            row = {"model": run.spec.name, "seed": run.spec.seed, "step": point["step"], "rate": point["rate"]}
+            row |= {"train_loss": point["train_loss"], "val_loss": scores["loss"]}
+            if "confusion" in scores:
+                row |= class_metrics(scores["confusion"])
+            elif "masked" in scores:
+                row |= language_metrics(scores)
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def over_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
+    """A row a model: each metric's mean, then its sample standard deviation as `<metric>_sd`."""
+    models = metrics.drop(columns="seed").groupby("model", sort=False)
+    # A seed that diverged spoils the mean, rather than vanishing from it.
+    table = pd.concat([models.mean(skipna=False), models.std(skipna=False).add_suffix("_sd")], axis=1)
+    names = [name for name in metrics if name not in ("model", "seed")]
+    return table[[column for name in names for column in (name, f"{name}_sd")]].reset_index()
+
+
+def model_sizes(runs: Iterable[Run]) -> pd.DataFrame:
+    """A row a model with its real size, so that nobody takes a scaled model for the paper's."""
+    sizes = {run.spec.name: str(run.spec.model) for run in runs}
+    return pd.DataFrame({"model": list(sizes), "size": list(sizes.values())})
+
+
+def has_collapsed(run: Run) -> bool:
+    """Whether the loss stopped being finite, or the classifier gives every session the same class."""
+    is_classifier = isinstance(run.spec.objective, SessionCount) and run.spec.objective.cuts
+    one_class = is_classifier and np.count_nonzero(np.sum(run.record["validation"]["confusion"], axis=0)) == 1
+    return bool(run.record.get("diverged") or one_class)

@@ -1,0 +1,61 @@
+"""player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones."""
+
+from dataclasses import dataclass, replace
+
+from paperkit.events.log import EventLog
+from paperkit.events.simulator import Simulation
+from paperkit.models.configs import LongformerShape
+from paperkit.tokenizers.datasets import Documents, prepare_documents
+from paperkit.training.masking import whole_documents
+from paperkit.training.spec import MaskedTokens, Optimisation, RunSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Player2Vec:
+    population: Simulation
+    sizes: dict[str, LongformerShape]  # smallest first
+    optimisation: Optimisation
+    seeds: tuple[int, ...]
+    validation: float = 0.33
+    values_per_field: int = 5000
+    step_tokens: int | None = None  # fill each step to this many tokens, however short a log's documents are
+    most_events: int | None = None  # a larger log is sampled by player
+    scored: int | None = None
+    map_players: int = 10_000
+    components: int = 50
+    clusters: int = 8
+
+    @property
+    def objective(self) -> MaskedTokens:
+        smallest, *_, largest = (shape.block for shape in self.sizes.values())
+        return MaskedTokens(passage=(smallest - 1) * (largest // smallest), scored=self.scored)
+
+    @property
+    def largest(self) -> str:
+        return list(self.sizes)[-1]
+
+    def prepare(self, log: EventLog) -> Documents:
+        return prepare_documents(log, self.validation, values_per_field=self.values_per_field)
+
+    def spec(self, documents: Documents, size: str, seed: int) -> RunSpec:
+        shape, optimisation = self.sizes[size], self.optimisation
+        if self.step_tokens:
+            mean_block = whole_documents(documents, "fit").cut(shape.block - 1).lengths.mean()
+            optimisation = replace(optimisation, batch=max(1, round(self.step_tokens / mean_block)))
+        return RunSpec(
+            name=size, data=documents.name, model=shape, objective=self.objective, optimisation=optimisation, seed=seed
+        )
+
+
+PAPER = Player2Vec(
+    population=Simulation(players=10_000, days=15, sessions=12.5),
+    sizes={
+        "player2vec-small": LongformerShape(layers=2, heads=2, width=128, block=1024),
+        "player2vec-medium": LongformerShape(layers=6, heads=6, width=384, block=2048),
+        "player2vec-large": LongformerShape(layers=12, heads=12, width=768, block=4096),
+    },
+    optimisation=Optimisation(
+        rate=2e-5, decay=0.01, batch=4, accumulation=4, epochs=100, precision="fp16", curve_samples=500
+    ),
+    seeds=(0, 1, 2, 3, 4),
+)

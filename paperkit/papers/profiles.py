@@ -1,0 +1,138 @@
+"""One dial, and the same code under every setting. docs/choices.md gives the reasons for each departure."""
+
+from dataclasses import dataclass, replace
+
+from paperkit.errors import PaperkitError, listing
+from paperkit.events.simulator import Simulation
+from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
+from paperkit.papers import player2vec, structformer
+from paperkit.training.spec import Optimisation, TreeSearch
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    player2vec: player2vec.Player2Vec
+    structformer: structformer.BehaviorStructformer
+
+
+def _longformers(*sizes: tuple[int, int, int, int]) -> dict[str, LongformerShape]:
+    """From (layers, heads, width, block). Narrow first windows and a wide start get a small model off its plateau."""
+    return {
+        name: LongformerShape(
+            layers=layers,
+            heads=heads,
+            width=width,
+            block=block,
+            windows=(4, 8, 16, 32),
+            dropout=0.0,
+            init_sd=round(0.7 / width**0.5, 3),
+            residual_scale=0.2,
+        )
+        for name, (layers, heads, width, block) in zip(player2vec.PAPER.sizes, sizes, strict=True)
+    }
+
+
+def _networks(narrow: int, wide: int, positions: int) -> dict[str, StructformerShape | MLPShape]:
+    """The paper's depths, with `narrow` for its width of 64, `wide` for its 512, and half its heads."""
+
+    def scale(shape: StructformerShape | MLPShape) -> StructformerShape | MLPShape:
+        shape = replace(shape, positions=positions, category_width=8)
+        if isinstance(shape, MLPShape):
+            return replace(shape, width=wide, hidden=tuple(size * 2 * wide // 512 for size in shape.hidden))
+        width = wide if shape.width == 512 else narrow
+        return replace(shape, width=width, heads=max(1, shape.heads // 2), feed_forward=2 * wide, dropout=0.0)
+
+    return {name: scale(shape) for name, shape in structformer.PAPER.networks.items()}
+
+
+# fp32, because a CPU compiles bf16 kernels anew for every batch shape, which small models never earn back.
+_LAPTOP_TEXT = Optimisation(
+    rate=2e-3,
+    decay=0.01,
+    batch=4,
+    epochs=100,
+    most_steps=1400,
+    warmup=0.03,
+    cooldown=0.4,
+    precision="fp32",
+    evaluations=12,
+    curve_samples=32,
+    cpu_threads=1,
+)
+_LAPTOP_SESSIONS = Optimisation(
+    rate=2e-3,
+    decay=0.0,
+    batch=64,
+    epochs=24,
+    most_steps=400,
+    schedule="plateau",
+    patience=1,
+    lowest_rate=2e-5,
+    precision="fp32",
+    evaluations=8,
+    curve_samples=1000,
+    cpu_threads=1,
+)
+
+LAPTOP = Profile(
+    "laptop",
+    replace(
+        player2vec.PAPER,
+        population=Simulation(players=2000, days=15, sessions=12.5),
+        sizes=_longformers((2, 2, 32, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
+        optimisation=_LAPTOP_TEXT,
+        seeds=(0, 1, 2),
+        values_per_field=200,
+        step_tokens=1024,
+        most_events=1_500_000,
+        scored=400,
+        map_players=2000,
+    ),
+    replace(
+        structformer.PAPER,
+        population=Simulation(players=18_000, days=30, sessions=3),
+        networks=_networks(narrow=32, wide=64, positions=64),
+        optimisation=_LAPTOP_SESSIONS,
+        trees=TreeSearch(trials=8),
+        regressors=("LightGBM", "MLP-Small", "Structformer-Small"),
+        values_per_field=200,
+        most_events=2_000_000,
+        scored=6000,
+    ),
+)
+
+SMOKE = Profile(
+    "smoke",
+    replace(
+        LAPTOP.player2vec,
+        population=Simulation(players=200, days=15, sessions=4, activities=6),
+        sizes=_longformers((1, 1, 16, 32), (2, 2, 16, 64), (3, 2, 32, 128)),
+        optimisation=replace(_LAPTOP_TEXT, most_steps=12, evaluations=3, curve_samples=8),
+        seeds=(0,),
+        step_tokens=512,
+        most_events=30_000,
+        scored=40,
+        map_players=200,
+    ),
+    replace(
+        LAPTOP.structformer,
+        population=Simulation(players=400, days=30, sessions=3, activities=6),
+        networks=_networks(narrow=8, wide=16, positions=32),
+        optimisation=replace(_LAPTOP_SESSIONS, batch=32, most_steps=9, evaluations=3),
+        trees=TreeSearch(trials=2),
+        seeds=(0,),
+        most_events=60_000,
+        scored=200,
+    ),
+)
+
+PROFILES = {
+    profile.name: profile for profile in (SMOKE, LAPTOP, Profile("paper", player2vec.PAPER, structformer.PAPER))
+}
+
+
+def get_profile(name: str) -> Profile:
+    if name not in PROFILES:
+        raise PaperkitError(f"There is no profile {name!r}. Choose one of {listing(PROFILES)}, as in PROFILE=laptop.")
+    return PROFILES[name]

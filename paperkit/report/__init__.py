@@ -1,0 +1,1 @@
+"""Results to files: figures, tables, the manifest and the page that shows them all."""

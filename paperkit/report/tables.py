@@ -1,0 +1,72 @@
+"""A table of plain numbers, as Markdown, LaTeX and HTML for people to read."""
+
+import re
+
+import pandas as pd
+
+PAPER = "paper_"
+_TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "spearman": "Spearman", "cross_entropy": "cross-entropy"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--"}
+_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """Text cells, with `x` and `x_sd` joined as `mean ± sd`, and the papers' columns labelled as theirs."""
+    columns = {}
+    for name in table:
+        if not (name.endswith("_sd") and name.removesuffix("_sd") in table):
+            spreads = table.get(f"{name}_sd", pd.Series(None, index=table.index))
+            columns[_title(name)] = [
+                _cell(*pair, name.startswith(PAPER)) for pair in zip(table[name], spreads, strict=True)
+            ]
+    return pd.DataFrame(columns)
+
+
+def _title(name: str) -> str:
+    plain = name.removeprefix(PAPER)
+    title = _TITLES.get(plain, plain.replace("_", " "))
+    return title[0].upper() + title[1:] + (" (paper)" if name.startswith(PAPER) else "")
+
+
+def _cell(value: object, sd: float | None, printed: bool) -> str:
+    if pd.isna(value):
+        return "–"
+    if not isinstance(value, float):
+        return f"{value:,}" if pd.api.types.is_integer(value) else str(value)
+    if sd is None or pd.isna(sd):
+        return f"{value:.3f}"
+    # Structformer prints its deviations to one decimal, and ".000" would claim more than it does.
+    return f"{value:.3f} ± {sd:.{1 if printed and sd == round(sd, 1) else 3}f}"
+
+
+def escape_markdown(text: str) -> str:
+    """Underscores inside a word are left, since they start no emphasis."""
+    return re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def as_markdown(table: pd.DataFrame) -> str:
+    cells = readable(table)
+    rows = [[escape_markdown(cell) for cell in row] for row in (cells.columns, *cells.to_numpy())]
+    rows.insert(1, ["---"] * cells.shape[1])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def as_latex(table: pd.DataFrame, caption: str, label: str) -> str:
+    """Needs the packages booktabs and adjustbox."""
+
+    def escape(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
+
+    cells = readable(table)
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in (cells.columns, *cells.to_numpy()))
+    lines = [
+        r"% \usepackage{booktabs, adjustbox}",
+        r"\begin{table*}\centering",
+        rf"\caption{{{escape(caption)}}}\label{{tab:{label}}}",
+        r"\begin{adjustbox}{max width=\textwidth}",
+        rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}\end{adjustbox}\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,104 @@
+"""`make reproduce`: check the inputs, then have papermill run the notebooks in order."""
+
+import os
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jupytext
+import papermill
+from traitlets.config import Config
+
+from paperkit.errors import PaperkitError, listing
+from paperkit.study import Study
+
+_PAPERS = ("player2vec", "structformer")
+
+
+def find_notebooks(root: Path, only: str = "") -> list[Path]:
+    """Notebooks 01 to 09, or those of them whose names start with a word of `only`."""
+    notebooks = sorted((root / "notebooks").glob("0*.py"))
+    if not notebooks:
+        raise PaperkitError(f"There are no notebooks in {root}. Run this in a clone of paperkit.")
+    wanted = tuple(word.zfill(2) for word in only.replace(",", " ").split())
+    if unknown := [word for word in wanted if not any(path.name.startswith(word) for path in notebooks)]:
+        names = listing(path.stem for path in notebooks)
+        raise PaperkitError(f"No notebook starts with {listing(unknown)}. Choose from {names}, as in ONLY=04.")
+    return [path for path in notebooks if not wanted or path.name.startswith(wanted)]
+
+
+def reproduce(data: str, profile: str, columns: dict[str, str], only: str) -> bool:
+    """Whether every notebook ran to its end."""
+    study = Study(data, profile, columns)
+    notebooks = find_notebooks(study.root, only)
+    if not study.is_simulated:
+        _describe_data(study)
+    if profile == "paper":
+        _estimate(study)
+    # The kernel must be this environment's, whatever the user has installed under the same name.
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    os.environ.setdefault("TQDM_MININTERVAL", "1" if sys.stderr.isatty() else "30")
+    parameters: dict[str, object] = {"data": data, "profile": profile, "columns": columns}
+    finished = all(_execute(path, study.folder / "notebooks", parameters) for path in notebooks)
+    if finished:
+        print(f"Open {os.path.relpath(study.folder / 'index.html')}")
+    return finished
+
+
+def _describe_data(study: Study) -> None:
+    log = study.log("player2vec")
+    columns = {"event": None, **log.report["columns"]}
+    print("Columns:", ", ".join(f"{role} is {name!r}" if name else f"no {role}" for role, name in columns.items()))
+    for reason, count in log.report["dropped"].items():
+        print(f"Dropped {count:,} rows: {reason}")
+    for paper in _PAPERS:
+        print(f"{paper}. {study.source(paper)}")
+
+
+def _estimate(study: Study) -> None:
+    from paperkit.papers.estimate import player2vec_seconds, structformer_seconds
+    from paperkit.training.devices import pick_device
+
+    (text_events, fields), (events, _) = (study.size(paper) for paper in _PAPERS)
+    hours = (
+        player2vec_seconds(study.profile.player2vec, tokens=text_events * (2 + 2 * fields)) / 3600,
+        structformer_seconds(study.profile.structformer, events) / 3600,
+    )
+    print(
+        f"Estimated time on this machine's {pick_device().type}, roughly: {hours[0]:,.1f} hours for player2vec and "
+        f"{hours[1]:,.1f} for Structformer. Finished runs are kept, so Ctrl-C loses only the one under way.",
+        flush=True,
+    )
+
+
+def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
+    print(f"Running {source.stem}", flush=True)
+    started = time.perf_counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Only a notebook that ran to its end has the plain name: a killed kernel leaves its output behind too.
+    finished, partial = folder / f"{source.stem}.ipynb", folder / f"{source.stem}.partial.ipynb"
+    finished.unlink(missing_ok=True)
+    notebook = jupytext.read(source)
+    notebook.metadata.pop("jupytext", None)
+    jupytext.write(notebook, partial, fmt="ipynb")
+    try:
+        with tempfile.TemporaryDirectory() as sockets:
+            # Socket files in a private folder, where the system has them, rather than open ports.
+            private = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
+            config = Config({"KernelManager": private})
+            # The kernel's stderr carries the training progress to the terminal.
+            papermill.execute_notebook(
+                partial, partial, parameters, progress_bar=False, stderr_file=sys.stderr, config=config
+            )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == PaperkitError.__name__:
+            raise PaperkitError(error.evalue) from None
+        trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+        print(f"{trace}\n{source.stem} failed. Its output so far is in {os.path.relpath(partial)}", file=sys.stderr)
+        return False
+    partial.replace(finished)
+    print(f"Finished {source.stem} in {time.perf_counter() - started:.0f} s", flush=True)
+    return True

@@ -1,0 +1,134 @@
+"""What a notebook opens: a data set, a profile, and where its artifacts go."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import polars as pl
+from IPython.display import Markdown, display
+
+from paperkit import store
+from paperkit.errors import PaperkitError, Unsupported
+from paperkit.events.log import EventLog
+from paperkit.events.reading import read_events
+from paperkit.events.simulator import simulated_log, simulated_truth
+from paperkit.papers.player2vec import Player2Vec
+from paperkit.papers.profiles import get_profile
+from paperkit.papers.structformer import BehaviorStructformer
+from paperkit.report.artifacts import Artifact
+from paperkit.report.tables import PAPER, escape_markdown
+from paperkit.report.theme import use_theme
+
+SIMULATED = "simulated"
+_FEWEST_PLAYERS = 3  # one each to fit, tune and validate
+
+
+class Study:
+    """`data` is `simulated` or anything that `read_events` takes by path; `columns` names player, time or event."""
+
+    def __init__(
+        self, data: str = SIMULATED, profile: str = "laptop", columns: dict[str, str] | None = None, notebook: str = ""
+    ) -> None:
+        self.profile = get_profile(profile)
+        self.root = store.study_root() or Path.cwd()
+        self.notebook = notebook
+        self._columns = columns or {}
+        self._path = None if data == SIMULATED else _resolve(data, self.root)
+        if self._path is None and self._columns:
+            raise PaperkitError("Columns were named, but no log. Add DATA=<path>, or leave the column names out.")
+        figures = Path(os.environ.get("PAPERKIT_FIGURES") or self.root / "figures")
+        self.folder = figures / f"{_folder_name(self._path)}-{profile}"
+        use_theme()
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._path is None
+
+    def log(self, paper: str) -> EventLog:
+        """For `player2vec` or `structformer`. The simulator has a population for each; a real log serves both."""
+        recipe = self._recipe(paper)
+        return simulated_log(recipe.population) if self.is_simulated else self._sample(recipe.most_events)
+
+    def truth(self, paper: str) -> pl.DataFrame | None:
+        """The simulator's personas and traits. A real log has none."""
+        return simulated_truth(self._recipe(paper).population) if self.is_simulated else None
+
+    def size(self, paper: str) -> tuple[float, float]:
+        """The number of events, and of fields an event. A population is not simulated for this, but scaled up."""
+        population = self._recipe(paper).population
+        trial = replace(population, players=min(population.players, 500))
+        log, scale = (
+            (simulated_log(trial), population.players / trial.players) if self.is_simulated else (self.log(paper), 1)
+        )
+        return scale * int(log.players["events"].sum()), log.report["fields_per_event"]["kept"]
+
+    def source(self, paper: str) -> str:
+        """The data and the profile in words, for captions."""
+        players = self.log(paper).players.height
+        who = f"{players:,} players"
+        if self._path and players < self._whole.players.height:
+            who = f"a random sample of {players:,} of its {self._whole.players.height:,} players, to fit the profile"
+        return f"Data: {self._path.name if self._path else SIMULATED}, {who}. Profile: {self.profile.name}."
+
+    def beside_paper(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
+        """The table with the paper's printed values added, as columns of their own."""
+        path = self.root / "data/published" / f"{name}.csv"
+        printed = pd.read_csv(path, dtype_backend="numpy_nullable").set_index("model").add_prefix(PAPER)
+        return table.join(printed, on="model")
+
+    @contextmanager
+    def artifact(self, name: str) -> Iterator[Artifact]:
+        """Where a figure or table is saved. If the block raises `Unsupported`, the reason is saved in its place."""
+        paper = name.partition("_")[0]
+        provenance = {"notebook": self.notebook, "data_fingerprint": self.log(paper).fingerprint}
+        artifact = Artifact(self.folder, name, self.source(paper), provenance)
+        try:
+            yield artifact
+        except Unsupported as reason:
+            plt.close("all")
+            artifact.unsupported(str(reason))
+
+    def say(self, *sentences: str) -> None:
+        """Show prose that was computed from the run. A log's text in it stays text."""
+        display(Markdown(escape_markdown(" ".join(sentences))))
+
+    def _recipe(self, paper: str) -> Player2Vec | BehaviorStructformer:
+        recipes: dict[str, Player2Vec | BehaviorStructformer]
+        recipes = {"player2vec": self.profile.player2vec, "structformer": self.profile.structformer}
+        if paper not in recipes:
+            raise PaperkitError(f"There is no paper {paper!r}. Names start with 'player2vec' or 'structformer'.")
+        return recipes[paper]
+
+    @cached_property
+    def _whole(self) -> EventLog:
+        assert self._path
+        log = read_events(self._path, **self._columns)
+        if log.players.height < _FEWEST_PLAYERS:
+            raise PaperkitError(
+                f"{self._path.name} has {log.players.height} players in column {log.report['columns']['player']!r}, "
+                f"and a split by player needs {_FEWEST_PLAYERS}. Name another column with PLAYER=, or use a larger log."
+            )
+        return log
+
+    def _sample(self, most_events: int | None) -> EventLog:
+        sample = self._whole.sample(events=most_events)
+        return sample if sample.players.height >= _FEWEST_PLAYERS else self._whole.sample(players=_FEWEST_PLAYERS)
+
+
+def _resolve(data: str, root: Path) -> Path:
+    """JupyterLab runs in `notebooks/`, so a relative path that is not found there is taken from the study's top."""
+    path = Path(data).expanduser()
+    return (path if path.exists() else root / path).resolve()
+
+
+def _folder_name(path: Path | None) -> str:
+    if path is None:
+        return SIMULATED
+    stem = re.sub(r"[^\w-]+", "_", path.name.partition(".")[0]).strip("_") or "log"
+    return f"{stem}-{store.digest(str(path))[:6]}"
