@@ -1,0 +1,44 @@
+import pytest
+
+from paperkit import PaperkitError, read_events
+
+CSV = "who,when,what,item,level,os\na,02/01/2024 10:00,buy,1,3,x\na,02/01/2024 10:01,ping,2,4,y\nb,13/01/2024 10:00,e7,9,5,x\n"
+BASE = 'path = "log.csv"\nplayer = "who"\ntime = "when"\nevent = "what"\ntime_format = "%d/%m/%Y %H:%M"\n'
+
+
+def read(tmp_path, toml):
+    (tmp_path / "log.csv").write_text(CSV)
+    (tmp_path / "log.toml").write_text(toml)
+    return read_events(tmp_path / "log.toml")
+
+
+def test_a_description_filters_types_and_translates(tmp_path):
+    log = read(
+        tmp_path,
+        BASE + 'events = ["buy", "e7"]\nfields = ["item", "level"]\n[kinds]\nlevel = "category"\n'
+        '[dictionary.item]\n1 = "big hammer"\n[dictionary.event]\ne7 = "social"\n',
+    )
+    found = log.scan().drop("session", "time", "row").collect()
+    assert found.rows() == [("a", "buy", "big hammer", "3"), ("b", "social", "9", "5")]
+    assert log.summary()["start"] == "2024-01-02T10:00:00Z"
+    assert log.report["dropped"] == {"not among the events to keep": 1}
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        (BASE + "evnts = []", "unknown setting 'evnts'"),
+        (BASE + 'events = "buy"', "'events' must be a list"),
+        (BASE + 'events = ["by"]', "no event 'by'"),
+        (BASE + 'fields = ["lvl"]', "names 'lvl'"),
+        (BASE + '[kinds]\nlevel = "float"', "one of the kinds"),
+        (BASE + "format = 9", "format 9"),
+        (BASE.replace('"who"', '"user"'), "no column 'user'"),
+        (BASE.replace("log.csv", "gone.csv"), "No file at"),
+        ('player = "who"', "does not say where"),
+        ("path = ", "not valid TOML"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, toml, message):
+    with pytest.raises(PaperkitError, match=message):
+        read(tmp_path, toml)

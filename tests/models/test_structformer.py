@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from paperkit import read_events
+from paperkit.models.configs import Features, MLPShape, StructformerShape
+from paperkit.models.event_tokens import EventTokens
+from paperkit.tokenizers.structured import StructuredTokenizer
+from paperkit.training.engagement import build_network, features_of
+from tests.reference.padded import assert_same_outputs_and_gradients, mlp_outputs, structformer_outputs
+
+FEATURES = Features(rows=9, slots=(1, 3), numbers=2)
+MLP = MLPShape(hidden=(8, 8), width=8, category_width=4)
+TRANSFORMER = StructformerShape(width=8, layers=2, heads=2, feed_forward=16, category_width=4, dropout=0.0)
+LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=7)
+
+
+def case(shape, lengths):
+    torch.manual_seed(0)
+    model = build_network(shape, FEATURES, outputs=3)
+    return model, (torch.randint(0, 9, (sum(lengths), 4)), torch.randn(sum(lengths), 2), np.array(lengths))
+
+
+@given(LENGTHS)
+def test_the_transformer_matches_stock_layers_on_a_padded_batch(lengths):
+    model, batch = case(TRANSFORMER, lengths)
+    assert_same_outputs_and_gradients(model, model(*batch), structformer_outputs(model, TRANSFORMER, *batch))
+
+
+@given(LENGTHS)
+def test_the_mlp_matches_a_mean_of_tokens(lengths):
+    model, batch = case(MLP, lengths)
+    assert_same_outputs_and_gradients(model, model(*batch), mlp_outputs(model, *batch))
+
+
+@pytest.mark.parametrize("shape", [MLP, TRANSFORMER])
+def test_padding_to_a_longer_neighbour_changes_no_output(shape):
+    model, (categories, numbers, lengths) = case(shape, [3, 14])
+    torch.testing.assert_close(model(categories, numbers, lengths)[:1], model(categories[:3], numbers[:3], lengths[:1]))
+
+
+@pytest.mark.parametrize(("shape", "blind"), [(MLP, True), (TRANSFORMER, False)])
+def test_only_the_transformer_sees_order(shape, blind):
+    model, (categories, numbers, lengths) = case(shape, [6])
+    forwards, backwards = model(categories, numbers, lengths), model(categories.flip(0), numbers.flip(0), lengths)
+    assert torch.allclose(forwards, backwards, atol=1e-6) == blind
+
+
+def test_a_missing_feature_gives_zeros_even_after_training(events):
+    log = read_events(events("aaabbb", item=["x", "y", None] * 2, score=[1.0, 9.0, None] * 2))
+    tokenizer = StructuredTokenizer.fit(log)
+    batch = [torch.tensor(array) for array in tokenizer.encode(next(log.partitions()))[1].values()]
+    layer = EventTokens(features_of(tokenizer), category_width=4, width=8)
+    optimiser = torch.optim.AdamW(layer.parameters(), lr=0.1)
+    layer(*batch).square().sum().backward()
+    optimiser.step()
+    item_and_score = layer.matrix(*batch)[:, [4, 5, 6, 7, 9]]  # after the event's four columns; 8 is the gap
+    assert (item_and_score[2] == 0).all()
+    assert (item_and_score[:2] != 0).all()
+    assert (layer(*map(torch.zeros_like, batch)) == 0).all()

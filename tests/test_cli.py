@@ -1,0 +1,59 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from paperkit import reproduce
+from paperkit.cli import main
+
+CSV = "who,time,event\na,1709287200,go\nb,1709287260,go\n,1709287260,go\n"
+
+
+def test_inspect(tmp_path, capsys):
+    (tmp_path / "log.csv").write_text(CSV)
+    assert main(["inspect", str(tmp_path / "log.csv"), "--player", "who", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["events"], facts["sessions"], facts["start"]) == (2, 2, "2024-03-01T10:00:00Z")
+    assert facts["dropped"] == {"no player": 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--data", "{}/gone.csv"], "No file at"),
+        (["--data", "{}/log.csv"], "PLAYER=<column>"),
+        (["--data", "{}/log.csv", "--player", "nobody"], "no column 'nobody'"),
+        (["--data", "{}/log.csv", "--player", "who"], "has 2 players"),
+        (["--profile", "huge"], "Choose one of 'smoke', 'laptop', 'paper'"),
+        (["--only", "09"], "No notebook starts with '09'"),
+        (["--player", "who"], "Add DATA="),
+    ],
+)
+def test_a_mistake_stops_before_any_notebook(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.setattr(reproduce, "_execute", lambda *_: pytest.fail("a notebook was started"))
+    (tmp_path / "log.csv").write_text(CSV)
+    assert main(["reproduce", *(argument.format(tmp_path) for argument in arguments)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_make_passes_a_path_on_as_it_is():
+    path = 'no such/it\'s a "log".csv'
+    command = ["make", "reproduce", f"BIN={sys.prefix}/bin", "READY=", f"DATA={path}"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 2
+    assert f"{path}. Check the path" in finished.stderr
+
+
+def test_the_paper_profile_prints_its_estimate_first(capsys, monkeypatch):
+    monkeypatch.setattr(reproduce, "_execute", lambda *_: print("started"))
+    main(["reproduce", "--profile", "paper"])
+    estimate, started = capsys.readouterr().out.splitlines()
+    assert (estimate.startswith("Estimated time"), started) == (True, "started")
+
+
+def test_no_package_imports_torch():
+    packages = "cli, events, tokenizers, models, training, analysis, papers, report, study"
+    code = f"import sys; from paperkit import {packages}; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

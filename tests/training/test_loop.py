@@ -1,0 +1,113 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from paperkit import PaperkitError
+from paperkit.training.batching import shuffled_steps
+from paperkit.training.devices import pick_device, pick_dtype
+from paperkit.training.loop import Loop
+from paperkit.training.networks import build_task
+from paperkit.training.task import Batch
+
+CPU = torch.device("cpu")
+MODELS = ["player2vec-medium", "Structformer-Small", "MLP-Small"]
+
+
+def loop_of(spec, dtype=torch.float32, device=CPU):
+    return Loop(build_task(spec, device), spec.optimisation, device, dtype)
+
+
+def gradients(loop):
+    return [weight.grad for weight in loop.task.model.parameters()]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_accumulation_equals_one_large_batch(spec_of, model):
+    whole, pieces = loop_of(spec_of(model, batch=11)), loop_of(spec_of(model, batch=3, accumulation=4))
+    torch.testing.assert_close(whole.step(np.arange(11), 0), pieces.step(np.arange(11), 0))
+    torch.testing.assert_close(gradients(whole), gradients(pieces))
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("device", ["cpu", "cuda", "mps"])
+def test_mixed_precision_follows_full_precision(spec_of, model, dtype, device):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"this machine has no {device} device")
+    full, mixed = loop_of(spec_of(model)), loop_of(spec_of(model), dtype, torch.device(device))
+    assert mixed.scaler.is_enabled() == (dtype == torch.float16)
+    first = mixed.step(np.arange(8), 0).item()
+    assert first == pytest.approx(full.step(np.arange(8), 0).item(), rel=0.03)
+    assert min(mixed.step(np.arange(8), 0).item() for _ in range(12)) < first
+
+
+class Scripted:
+    """One weight that rises with every step, and losses given in advance."""
+
+    samples, has_tune_split = 1, True
+
+    def __init__(self, tune, validation=(), train=None):
+        self.model = torch.nn.Linear(1, 1, bias=False)
+        torch.nn.init.zeros_(self.model.weight)
+        self.losses, self.train, self.seen = {"tune": iter(tune), "validation": iter(validation)}, train, []
+
+    def batch(self, samples, epoch):
+        return Batch(1, lambda: -self.model.weight.sum() + (self.train[epoch] if self.train else 0))
+
+    def score(self, split, most):
+        if split == "tune":
+            self.seen.append(self.model.weight.item())
+        return {"loss": next(self.losses[split], 0.0)}
+
+
+def run(spec_of, task, steps, **changes):
+    settings = spec_of("MLP-Small", epochs=steps, most_steps=steps, evaluations=steps, **changes).optimisation
+    return Loop(task, settings, CPU, torch.float32).run(0, lambda share: None)
+
+
+def test_the_checkpoint_is_chosen_on_tune_and_never_on_validation(spec_of):
+    task = Scripted(tune=[3, 1, 2, 4], validation=[4, 3, 2, 1])
+    assert run(spec_of, task, 4)["kept_step"] == 2
+    assert task.model.weight.item() == task.seen[1] != task.seen[-1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"schedule": "constant"}, [1] * 8),
+        ({"schedule": "plateau", "patience": 1, "lowest_rate": 0.02}, [1, 1, 1, 0.1, 0.1, 0.02, 0.02, 0.02]),
+        ({"schedule": "constant", "warmup": 0.25, "cooldown": 0.5}, [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]),
+    ],
+)
+def test_schedules(spec_of, changes, expected):
+    task = Scripted(tune=[1] * 8)
+    history = run(spec_of, task, 8, rate=1.0, **changes)
+    assert [point["rate"] for point in history["curve"]] == pytest.approx(expected)
+    assert np.diff([0, *task.seen]) == pytest.approx(expected, rel=1e-4)  # Adam moves by its rate on a constant slope
+
+
+def test_a_run_that_diverges_stops_and_says_so(spec_of):
+    history = run(spec_of, Scripted(tune=[2, 1, 0, 0], train=[0, 0, math.nan, 0]), 4)
+    assert (history["diverged"], history["steps"], history["kept_step"]) == (True, 3, 2)
+
+
+def test_each_epoch_takes_every_sample_once_in_a_new_order():
+    steps = shuffled_steps(10, 4, seed=0)
+    first, second = (np.concatenate([next(steps)[1] for _ in range(3)]).tolist() for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second
+
+
+@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_a_cpu_gets_bf16_only_if_it_has_it(monkeypatch, native, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    assert pick_dtype(CPU) == pick_dtype(CPU, "fp16") == expected
+    assert pick_dtype(torch.device("cuda"), "fp16") == torch.float16
+
+
+def test_an_absent_device_is_named(monkeypatch):
+    monkeypatch.setenv("PAPERKIT_DEVICE", "tpu")
+    with pytest.raises(PaperkitError, match="PAPERKIT_DEVICE is 'tpu'"):
+        pick_device()

@@ -1,0 +1,124 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from transformers import AutoModelForMaskedLM, AutoTokenizer, LongformerForMaskedLM
+
+import paperkit
+from paperkit import PaperkitError, read_events
+from paperkit.analysis.baselines import constant_baseline, token_baselines
+from paperkit.analysis.metrics import final_metrics, over_seeds
+from paperkit.papers.profiles import SMOKE
+from paperkit.training import runs
+from paperkit.training.spec import MaskedTokens, RunSpec
+
+MODELS = ["player2vec-small", "Structformer-Small", "MLP-Small", "LightGBM"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_spec_survives_json(spec_of, model):
+    assert RunSpec.from_dict(json.loads(json.dumps(spec_of(model).to_dict()))) == spec_of(model)
+
+
+def test_the_same_seed_gives_the_same_tables_in_workers_and_here(spec_of):
+    specs = [spec_of(model, seed=seed) for model in MODELS for seed in (10, 11)]
+    finished = runs.train_all(specs)
+    side_by_side = final_metrics(finished)
+    for run in finished:
+        shutil.rmtree(run.folder)
+    assert_frame_equal(final_metrics(map(runs.train, specs)), side_by_side, check_exact=True)
+    table = over_seeds(side_by_side)
+    assert (table["val_loss_sd"].fillna(table["cross_entropy_sd"]) > 0).all()
+
+
+def test_a_repeat_trains_nothing(spec_of, monkeypatch):
+    first = runs.train(spec_of("MLP-Small"))
+    monkeypatch.setattr(runs, "_train_one", lambda *_: pytest.fail("trained again"))
+    assert runs.train(spec_of("MLP-Small")) == first
+
+
+def test_a_changed_setting_seed_or_model_changes_the_key(spec_of):
+    spec = spec_of("MLP-Small")
+    changed = [
+        spec_of("MLP-Small", seed=1),
+        spec_of("MLP-Small", rate=0.5),
+        spec_of("MLP-Small", task="multiclass"),
+        replace(spec, model=replace(spec.model, width=24)),
+    ]
+    assert len({spec.key, *(other.key for other in changed)}) == 5
+
+
+def test_a_changed_input_changes_the_key(log):
+    frame = log.scan().select("player", "time", "event", "score").collect()
+    edited = frame.with_columns(frame["score"].clone().scatter(frame["score"].arg_max(), 1.0))
+    recipe = SMOKE.player2vec
+    keys = [recipe.spec(recipe.prepare(read_events(f)), recipe.largest, 0).key for f in (frame, frame.clone(), edited)]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_editing_a_model_changes_the_key_and_editing_a_plot_does_not(spec_of, tmp_path):
+    spec = spec_of("MLP-Small")
+    copy = Path(shutil.copytree(Path(paperkit.__file__).parent, tmp_path / "paperkit"))
+
+    def key_after_editing(file):
+        (copy / file).write_text((copy / file).read_text() + "\nEDITED = True\n")
+        code = f"from paperkit.training.spec import RunSpec; print(RunSpec.from_dict({spec.to_dict()!r}).key)"
+        return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip()
+
+    assert key_after_editing("report/theme.py") == spec.key
+    assert key_after_editing("models/mlp.py") != spec.key
+
+
+def test_a_saved_longformer_opens_with_transformers(spec_of, documents):
+    folder = runs.train(spec_of("player2vec-small")).folder
+    model, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
+    assert type(model) is LongformerForMaskedLM
+    assert not any(report.values())
+    text = "game_end end_reason [MASK] price 0.99 [SEP]"
+    inputs = AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
+    assert inputs["input_ids"][0].tolist() == documents.tokenizer.tokenizer.encode(text).ids
+    assert torch.isfinite(model(**inputs).logits).all()
+
+
+def test_trees_train_without_torch(spec_of):
+    code = (
+        "import sys; from paperkit.training import runs, spec\n"
+        f"runs._train_one(spec.RunSpec.from_dict({spec_of('LightGBM', seed=5).to_dict()!r}), print)\n"
+        "assert 'lightgbm' in sys.modules and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ)
+    run = runs.train(spec_of("LightGBM", seed=5))
+    assert len(run.record["search"]) == run.spec.model.trials
+    assert "lightgbm" not in sys.modules
+
+
+def test_a_workers_error_reaches_the_caller(spec_of):
+    with pytest.raises(PaperkitError, match="Trees cannot train on MaskedTokens"):
+        runs.train(replace(spec_of("LightGBM"), objective=MaskedTokens(passage=8)))
+
+
+def test_every_size_is_scored_on_the_same_tokens(spec_of):
+    small, large = (runs.train(spec_of(f"player2vec-{size}")).record["validation"] for size in ("small", "large"))
+    assert small["masked"] == large["masked"]
+
+
+def test_the_masked_model_learns(spec_of, documents):
+    spec = spec_of("player2vec-large", most_steps=300, rate=5e-3)
+    guesses = token_baselines(documents, spec.objective).set_index("model")["value_accuracy"]
+    assert final_metrics([runs.train(spec)])["value_accuracy"].item() > 2 * guesses["Most frequent of its role"]
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize("model", ["MLP-Small", "Structformer-Tiny"])
+def test_the_session_models_learn(spec_of, sessions, model, task):
+    spec = spec_of(model, task, most_steps=150, rate=1e-2)
+    assert (
+        runs.train(spec).record["fit"]["loss"] < 0.95 * constant_baseline(sessions, spec.objective)["train_loss"].item()
+    )
