@@ -70,20 +70,20 @@ assert sessions["events"].sum() == log.players["events"].sum()
 fit = (pl.col("sessions") - 3).abs() + (pl.col("events") / pl.col("sessions") / 16).log().abs()
 player = log.players.sort(fit, "player")["player"][0]
 history = log.select([player]).scan().filter(pl.col("session") < 3).collect()
-shown = history.with_columns(place=pl.int_range(pl.len()).over("session")).filter(pl.col("place") < 24)
+shown = history.filter(pl.int_range(pl.len()).over("session") < 24)
 
 # %% [markdown]
 # Figure 1 draws those sessions, and opens the first session's fullest event to show its fields.
 
 # %%
-values = [pl.col(name).is_not_null() for name in log.names("number", "category", "list")]
-opened = (
-    shown.filter(pl.col("session") == 0).sort(pl.sum_horizontal(pl.col("place") / 100, *values)).row(-1, named=True)
-)
-record = {key: value for key, value in opened.items() if value is not None and key not in ("row", "place", "session")}
+filled = shown.filter(session=0).select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+circled = len(filled) - 1 - filled.reverse().arg_max()
+opened = shown.row(circled, named=True)
+record = {key: value for key, value in opened.items() if value is not None and key not in ("row", "session")}
 record_lines = [shorten(json.dumps({k: v}, default=str, ensure_ascii=False)[1:-1], 100) for k, v in record.items()]
 
-strip = shown.select("session", "place", "event", pl.col("time").dt.strftime("%Y-%m-%d %H:%M:%S")).to_pandas()
+strip = shown.select("session", "event", pl.col("time").dt.strftime("%Y-%m-%d %H:%M:%S")).to_pandas()
+strip["place"] = strip.groupby("session").cumcount() + 1
 common = strip["event"].value_counts().index[:8]
 palette = {**dict(zip(common, COLOURS, strict=False)), "other events": "0.75"}
 strip["colour_by"] = strip["event"].where(strip["event"].isin(common), "other events")
@@ -93,13 +93,13 @@ with study.artifact("player2vec_fig1") as artifact:
     figure, (top, bottom) = plt.subplots(2, figsize=(9, 4.8), height_ratios=(3, 2))
     kinds = [kind for kind in palette if kind in set(strip["colour_by"])]
     by_kind = {"hue": "colour_by", "style": "colour_by", "hue_order": kinds, "style_order": kinds}
-    sns.scatterplot(x=strip["place"] + 1, y="session", data=strip, palette=palette, s=170, ax=top, **by_kind)
+    sns.scatterplot(x="place", y="session", data=strip, palette=palette, s=170, ax=top, **by_kind)
     top.legend(top.get_legend_handles_labels()[0], [shorten(k, 24) for k in kinds], loc=(1.01, 0), markerscale=0.7)
     spans = sessions.filter(pl.col("player") == player).head(3)
-    labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{n:,} events" for _, s, start, _, n in spans.rows()]
+    labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{n:,} event{'s' * (n > 1)}" for _, s, start, _, n in spans.rows()]
     top.set_yticks(range(spans.height), labels)
     top.set(xlabel="Place in the session (up to 24 shown)", ylabel=None, ylim=(spans.height - 0.5, -0.6), xlim=(0, 25))
-    top.scatter(opened["place"] + 1, 0, s=480, facecolors="none", edgecolors="black")
+    top.scatter(circled + 1, 0, s=480, facecolors="none", edgecolors="black")
     card(bottom, f"The circled event: {shorten(opened['event'], 40)}", wrap(record_lines, 104, 11))
     caption = "One player's events, grouped into sessions by gaps of 15 minutes, with one event opened. Times are UTC."
     artifact.figure(figure, strip.drop(columns="colour_by").assign(session=strip["session"] + 1), caption)
@@ -143,6 +143,8 @@ with study.artifact("player2vec_fig2") as artifact:
     commonest = mix.head(15)
     c.barh(commonest.index, commonest["share"], tick_label=[shorten(name, 22) for name in commonest["event"]])
     c.set(title="(c) Event types", xlabel="Share of events", ylim=(max(len(commonest), 6) - 0.4, -0.6))
+    if len(mix) == 1:
+        c.text(0.5, 0.5, "This log has one event type.", ha="center", transform=c.transAxes)
     caption = (
         "(a) Session lengths and (b) sessions a player, up to the 99th percentile. "
         f"(c) The commonest {len(commonest)} of {len(mix)} event types."

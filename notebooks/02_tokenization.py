@@ -61,14 +61,14 @@ documents.tokens.samples.group_by("split").agg(players=pl.len(), tokens=pl.col("
 # can find: different events, and one that will be removed if the log has such events.
 
 # %%
-sample = log.raw_sample().sort("player", "row").with_row_index("place")
+sample = log.raw_sample().select("player", "row", "event").sort("player", "row").with_row_index("place")
 windows = sample.rolling("place", period="4i", offset="-1i", group_by="player").agg(
     "row",
     kept=pl.col("event").is_in(description.events or sample["event"].implode()).sum(),
     kinds=pl.col("event").n_unique(),
 )
 best = windows.sort((pl.col("kept") - (3 if description.events else 4)).abs(), -pl.col("kinds").cast(int), "place")
-raw = sample.filter(pl.col("row").is_in(best["row"][0].implode())).drop("place")
+raw = log.raw_sample().filter(pl.col("row").is_in(best["row"][0].implode()))
 
 # %% [markdown]
 # 1. **Retain relevant events.** A description file lists them; without one, all stay.
@@ -87,13 +87,22 @@ print(text)
 
 
 # %%
+def as_line(row):
+    """An event as JSON, with as many of its fields as fit."""
+    name = json.dumps(row.pop("event"), ensure_ascii=False)
+    pairs = [json.dumps({k: v}, default=str, ensure_ascii=False)[1:-1] for k, v in row.items() if v is not None]
+    pairs = [shorten(pair, 56) for pair in pairs]
+    fit = int(np.searchsorted(np.cumsum([len(pair) + 2 for pair in pairs]), 195))
+    more = [f"… and {len(pairs) - fit} more"] if fit < len(pairs) else []
+    return f"{{{shorten(name, 40)}: {{{', '.join(pairs[:fit] + more)}}}}}"
+
+
 def as_lines(frame, hide=()):
-    """A line of JSON an event, without the fields that it lacks."""
-    rows = frame.drop("row", *hide).with_columns(pl.col(pl.Datetime).dt.strftime("%H:%M:%S")).to_dicts()
-    records = [{row.pop("event"): {key: value for key, value in row.items() if value is not None}} for row in rows]
-    return [shorten(json.dumps(record, default=str, ensure_ascii=False), 270) for record in records]
+    rows = frame.drop("row", *hide).with_columns(pl.col(pl.Datetime).dt.strftime("%H:%M:%S"))
+    return [as_line(row) for row in rows.to_dicts()]
 
 
+# %%
 clocks = log.names("clock")
 steps = {
     "Raw events": as_lines(raw),
@@ -106,14 +115,14 @@ steps = {
 
 # %%
 with study.artifact("player2vec_fig3") as artifact:
-    texts = {title: wrap(lines, 146, 10) for title, lines in steps.items()}
+    texts = {title: wrap(lines, 138, 12) for title, lines in steps.items()}
     heights = [0.14 * body.count("\n") + 0.32 for body in texts.values()]
     figure, axes = plt.subplots(len(texts), figsize=(9.6, sum(heights) + 0.3 * len(texts)), height_ratios=heights)
     for ax, (title, body) in zip(axes, texts.items(), strict=True):
         card(ax, title, body, colour="#DCECF6" if ax is axes[-1] else "#F1F1F1")
     per_event = log.report["fields_per_event"]
     caption = (
-        "The preprocessing pipeline on a few rows of one player; … marks a shortened line. Over the whole source, it "
+        "The preprocessing pipeline on a few rows of one player. Over the whole source, it "
         f"takes the fields of an event from {per_event['raw']:.1f} to {per_event['kept']:.1f} on average."
     )
     artifact.figure(figure, pd.DataFrame({"stage": steps.keys(), "line": steps.values()}).explode("line"), caption)

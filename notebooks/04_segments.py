@@ -124,7 +124,9 @@ def draw_profiles(panel, shares):
     colours = ["#2166AC", "#A6CEE3", "#FDC98A", "#D55E00", "#DDDDDD"]
     for ax, number in zip(axes.flat, names.index, strict=False):
         shares.loc[number].plot.barh(stacked=True, color=colours, width=0.85, linewidth=0, legend=False, ax=ax)
-        ax.set(title=f"Cluster {number}", ylabel=None, xlabel="Share of its players", xlim=(0, 1), xticks=[0, 0.5, 1])
+        ax.set(title=f"Cluster {number}", ylabel=None, xlabel="Share of its players", xlim=(0, 1))
+        ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        ax.minorticks_off()
         ax.set_yticks(range(len(telling)), [shorten(name, 34) for name in telling])
     axes[0, 0].invert_yaxis()
     for ax in axes.flat[len(names) :]:

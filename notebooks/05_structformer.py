@@ -94,6 +94,7 @@ with study.artifact("structformer_fig2") as artifact:
         ax.legend(lines[:1], [f"Quartile cuts after {', '.join(map(str, quartiles))}"], loc=(0, 1))
         ax.set(xlabel="Sessions of the player", ylabel=f"Share of {name}")
         ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.tick_params(labelleft=True)
     caption = (
         "Session counts of training players up to about the 99th percentile, weighted by player (left) and by session "
         f"(right). The labels use the cuts over {recipe.weighting}."
@@ -186,7 +187,7 @@ runs = {task: train_all(group) for task, group in specs.items()}
 # ## Results
 #
 # Each table opens with the guess that ignores the session. F1, precision and recall are macro averages, and both losses
-# come from the kept checkpoint. A seed has *collapsed* if it diverged or gives every session the same class.
+# come from the kept checkpoint.
 
 
 # %%
@@ -199,8 +200,11 @@ def results(task):
     )
     table["collapsed_seeds"] = table["model"].map(collapsed).astype("Int64")
     constant = constant_baseline(sessions, runs[task][0].spec.objective)
-    scored = len(runs[task][-1].predictions()["samples"])
-    method = f"Mean ± sd over {len(recipe.seeds)} seeds, on {scored:,} sessions of validation players."
+    scored = samples["player"][runs[task][-1].predictions()["samples"]]
+    method = (
+        f"Mean ± sd over {len(recipe.seeds)} seeds, on {len(scored):,} sessions of {scored.nunique():,} validation "
+        "players. A seed has collapsed if it diverged or predicts only one class."
+    )
     return pd.concat([constant, table], ignore_index=True)[table.columns], method
 
 
@@ -255,12 +259,12 @@ for number, (panels, task, family) in enumerate(appendix, start=4):
         require(task in runs, skipped.get(task))
         drawn = [run for run in runs[task] if run.spec.name.startswith(family)]
         history = curves(drawn)[["model", "seed", "step", *panels]]
-        figure, axes = plt.subplots(1, len(panels), figsize=(6 + 1.25 * len(panels), 3.3), sharey=True)
-        for ax, (metric, title) in zip(axes, panels.items(), strict=True):
+        figure, axes = plt.subplots(len(panels) // 2, 2, figsize=(9, 0.7 + 1.3 * len(panels)), sharey=panels is LOSSES)
+        for ax, (metric, title) in zip(axes.flat, panels.items(), strict=True):
             sns.lineplot(history, x="step", y=metric, hue="model", style="model", markers=True, errorbar="sd", ax=ax)
             ax.set(title=title, xlabel="Step", ylabel="Cross-entropy" if panels is LOSSES else "Validation score")
             ax.get_legend().remove()
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)
         caption = (
             f"{family}, {TASKS[task]} classification: {'loss' if panels is LOSSES else 'metric'} curves, with mean and "
             f"standard deviation over {len(recipe.seeds)} seeds, "

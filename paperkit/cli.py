@@ -1,6 +1,7 @@
 """The `paperkit` command: arguments to calls. A user's mistake exits with 2 and one message."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -14,6 +15,8 @@ _ROLES = ("player", "time", "event")
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a log's names, in any locale
     try:
         return int(arguments.command(arguments))
     except (PaperkitError, PermissionError) as error:

@@ -73,6 +73,7 @@ def _headlines(folder: Path) -> str:
             continue
         table = pd.read_csv(folder / f"{name}.csv", dtype_backend="numpy_nullable")
         columns = ["model", *(column for metric in wanted for column in (metric, f"{metric}_sd") if column in table)]
-        source = manifest[name]["caption"].rpartition("Data: ")[2]
-        parts.append(f"**{title_of(name)}.** Data: {escape_markdown(source)}\n\n{as_markdown(table[columns])}")
+        parts.append(
+            f"**{title_of(name)}.** {escape_markdown(manifest[name]['caption'])}\n\n{as_markdown(table[columns])}"
+        )
     return "\n".join(parts)

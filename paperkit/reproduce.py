@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jupytext
 import papermill
+from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from paperkit.errors import PaperkitError, listing
@@ -50,8 +51,10 @@ def reproduce(data: str, profile: str, columns: dict[str, str], only: str) -> bo
 
 def _describe_data(study: Study) -> None:
     log = study.log("player2vec")
-    columns = {"event": None, **log.report["columns"]}
-    print("Columns:", ", ".join(f"{role} is {name!r}" if name else f"no {role}" for role, name in columns.items()))
+    columns = dict.fromkeys(("player", "time", "event")) | log.report["columns"]
+    print(
+        "Columns:", ", ".join(f"{role} is {name!r}" if name else f"no {role} column" for role, name in columns.items())
+    )
     for reason, count in log.report["dropped"].items():
         print(f"Dropped {count:,} rows: {reason}")
     for paper in _PAPERS:
@@ -98,6 +101,9 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
             raise PaperkitError(error.evalue) from None
         trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
         print(f"{trace}\n{source.stem} failed. Its output so far is in {os.path.relpath(partial)}", file=sys.stderr)
+        return False
+    except DeadKernelError:
+        print(f"The kernel of {source.stem} died, perhaps for lack of memory. Finished runs are kept.", file=sys.stderr)
         return False
     partial.replace(finished)
     print(f"Finished {source.stem} in {time.perf_counter() - started:.0f} s", flush=True)

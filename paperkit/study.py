@@ -39,6 +39,7 @@ class Study:
         self.root = store.study_root() or Path.cwd()
         self.notebook = notebook
         self._columns = columns or {}
+        self._logs: dict[str, EventLog] = {}
         self._path = None if data == SIMULATED else _resolve(data, self.root)
         if self._path is None and self._columns:
             raise PaperkitError("Columns were named, but no log. Add DATA=<path>, or leave the column names out.")
@@ -53,7 +54,11 @@ class Study:
     def log(self, paper: str) -> EventLog:
         """For `player2vec` or `structformer`. The simulator has a population for each; a real log serves both."""
         recipe = self._recipe(paper)
-        return simulated_log(recipe.population) if self.is_simulated else self._sample(recipe.most_events)
+        if paper not in self._logs:
+            self._logs[paper] = (
+                simulated_log(recipe.population) if self.is_simulated else self._sample(recipe.most_events)
+            )
+        return self._logs[paper]
 
     def truth(self, paper: str) -> pl.DataFrame | None:
         """The simulator's personas and traits. A real log has none."""
@@ -74,6 +79,8 @@ class Study:
         who = f"{players:,} players"
         if self._path and players < self._whole.players.height:
             who = f"a random sample of {players:,} of its {self._whole.players.height:,} players, to fit the profile"
+            if outsized := self._whole.outsized(self._recipe(paper).most_events or 0):
+                who += f" ({len(outsized)} with far more events than the rest left out)"
         return f"Data: {self._path.name if self._path else SIMULATED}, {who}. Profile: {self.profile.name}."
 
     def beside_paper(self, table: pd.DataFrame, name: str) -> pd.DataFrame:

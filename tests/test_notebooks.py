@@ -54,7 +54,7 @@ def reproduce(frame, path):
 
 
 def test_a_bare_log_of_a_few_players_says_what_it_cannot_support(tmp_path, events):
-    folder, unsupported = reproduce(events("abcde" * 2), tmp_path / "bare.csv")
+    folder, unsupported = reproduce(events("abcde" * 600), tmp_path / "bare.csv")
     assert {"player2vec_fig4", "player2vec_table2", "structformer_table2", "structformer_fig4"} <= unsupported
     assert not {"player2vec_fig1", "player2vec_fig3", "structformer_fig1"} & unsupported
     assert "same number of sessions" in (folder / "structformer_table2.md").read_text()
@@ -66,7 +66,9 @@ def test_a_log_with_tied_quartiles_and_odd_names_keeps_what_it_can(tmp_path, eve
         *((f"p{p}", 60 * s + e) for p in range(300) for s in range(1 + p % 2) for e in range(6)), strict=True
     )
     names = rng.choice(["[MASK]", "<script>x</script>", "$x_^$", "_a b|c"], len(players))
-    frame = events(players, minutes, event=names).with_columns(pl.Series("cost $ & more", rng.random(len(players))))
+    frame = events(players, minutes, event=names, place=rng.integers(1, 9, len(players))).with_columns(
+        pl.Series("cost $ & more", rng.random(len(players)))
+    )
     folder, unsupported = reproduce(frame, tmp_path / "odd log.csv")
     assert unsupported == {"structformer_table3", *(f"structformer_fig{number}" for number in (6, 7, 10, 11))}
     assert "<script>" not in (folder / "index.html").read_text()

@@ -31,7 +31,9 @@ def embed_players(run: Run, players: list[str], trained: bool = True) -> pd.Data
         with autocast(device, pick_dtype(device, run.spec.optimisation.precision)):
             np.save(folder / "vectors.npy", max_pool(model.to(device).eval(), tokens["ids"], blocks))
 
-    key = store.digest(run.key, players, trained, store.source_digest("analysis/embeddings.py"))
+    key = store.digest(
+        store.fingerprint(f"runs/{run.key}"), players, trained, store.source_digest("analysis/embeddings.py")
+    )
     vectors = np.load(store.entry(f"cache/embeddings/{key}", build) / "vectors.npy")
     return pd.DataFrame(vectors.astype(np.float64), index=pd.Index(players, name="player"))
 

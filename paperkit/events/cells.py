@@ -3,6 +3,7 @@
 import polars as pl
 
 _MISSING = ["", "NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan", "\\N"]
+NO_NUMBER = ["NA", "None", "-", "?"]  # missing among numbers, but real among categories
 _LIST_ITEM = r'"(?:[^"\\]|\\.)*"|[^\s,\[\]][^,\[\]]*'
 
 
@@ -12,6 +13,8 @@ def is_sequence(dtype: pl.DataType) -> bool:
 
 def as_text(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Trimmed, without the quotes that JSON left on it, and null where the file spells out a missing value."""
+    if dtype == pl.Binary:  # text stored as bytes, or else an id such as a UUID
+        return cell.map_elements(_decode, pl.String)
     text = cell.cast(pl.String)
     if dtype.is_integer():
         return text
@@ -20,6 +23,13 @@ def as_text(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     else:
         text = text.str.strip_chars().str.replace(r'(?s)^"(.*)"$', "$1")
     return text.replace(_MISSING, [None] * len(_MISSING))
+
+
+def _decode(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.hex()
 
 
 def as_number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:

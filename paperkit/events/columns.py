@@ -5,11 +5,12 @@ import re
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.description import Description
 
-# Best first. A server's clock beats a device's, which players can set.
+# Best first. A clock named for the server beats one named for the client, which players can set.
 _USUAL = {
-    "player": "player playerid user userid uid userpseudoid distinctid accountid pid customerid deviceid device",
+    "player": "player playerid user userid uid userpseudoid distinctid accountid pid customerid "
+    "username playername deviceid",
     "time": "time timestamp eventtime eventtimestamp timeutc servertime servertimestamp serverts ts datetime "
-    "eventts createdat clienttime clienttimestamp clientts usertime eventdate date",
+    "eventts occurredat createdat clienttime clienttimestamp clientts usertime eventdate date",
     "event": "event eventname eventtype type action eventaction activity name",
 }
 
@@ -33,6 +34,10 @@ def find_columns(names: list[str], description: Description, source: str) -> dic
                 f'for make, --{role} for a command, or {role}="<column>" in Python or in a .toml description.'
             )
     return {role: found[role] for role in _USUAL if role in found}
+
+
+def has_usual_name(names: list[str]) -> bool:
+    return any(_first_match(_USUAL[role].split(), names) for role in ("player", "time"))
 
 
 def _plain(name: str) -> str:

@@ -8,13 +8,14 @@ from pathlib import Path
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
+from paperkit.events.columns import has_usual_name
 
 
 def scan_delimited(path: Path, scratch: Path, name: str) -> pl.LazyFrame:
     with path.open(encoding="utf-8") as file:
         lines = list(islice(file, 200))
     try:
-        separator, header_line, header = max((_header(lines, s) for s in ",;\t|"), key=lambda found: len(found[2]))
+        separator, header_line, header = max((_header(lines, s) for s in ",;\t|"), key=_plausibility)
     except csv.Error as error:
         raise PaperkitError(f"Cannot read {name} as CSV: {error}. Check its first lines for an open quote.") from None
     if repeated := [title for title, count in Counter(header).items() if title and count > 1]:
@@ -37,6 +38,11 @@ def scan_delimited(path: Path, scratch: Path, name: str) -> pl.LazyFrame:
         _name_broken_line(path, separator, header_line, name)
         raise
     return pl.scan_parquet(scratch / "rows.parquet", glob=False)
+
+
+def _plausibility(found: tuple[str, int, list[str]]) -> tuple[bool, int]:
+    """The right separator shows a header with a player or time column. A wrong one can split a list in a row wider."""
+    return has_usual_name(found[2]), len(found[2])
 
 
 def _header(lines: list[str], separator: str) -> tuple[str, int, list[str]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
-from paperkit.events.cells import as_list, as_number, as_text, is_sequence
+from paperkit.events.cells import NO_NUMBER, as_list, as_number, as_text, is_sequence
 from paperkit.events.description import Description
 from paperkit.events.times import ISO_START, as_time
 
@@ -76,14 +76,18 @@ def _scalar_kind(rows: pl.LazyFrame, column: str, dtype: pl.DataType, asked_for:
         return "clock", "a second clock"
     if n["lists"] == n["present"]:
         return "list", ""
-    if n["commas"] and n["commas"] + n["numbers"] == n["present"]:
+    if n["commas"] and n["commas"] + n["numbers"] + n["blanks"] == n["present"]:
         raise PaperkitError(
-            f"The field {column!r} has numbers with commas, which can mark decimals or thousands. Save them as plain "
-            f'numbers such as 1234.5, or put "{column}" = "category" or "ignore" under [kinds] in a .toml description.'
+            f"The field {column!r} has numbers with commas or spaces, which can mark decimals or thousands. Save them "
+            f'as plain numbers such as 1234.5, or put "{column}" = "category" or "ignore" under [kinds] in a '
+            ".toml description."
         )
-    if n["numbers"] >= nearly_all and not n["padded"] and not _ID_NAME.search(column):
+    if n["distinct"] == 1:  # standardised, a number with one value could not be told from a missing one
+        return "category", "one value, which marks some events"
+    is_numeric = n["numbers"] and n["numbers"] + n["blanks"] >= nearly_all
+    if is_numeric and not n["padded"] and not _ID_NAME.search(column):
         others = n["present"] - n["numbers"]
-        return "number", f"numbers, but for {others:,} values read as missing" if others else "every value is a number"
+        return "number", f"numbers; {others:,} other cells count as missing" if others else "every value is a number"
     if not asked_for and n["distinct"] > max(50, 0.9 * n["present"]):
         return "ignore", "nearly every value is different, like an id"
     return "category", f"{n['distinct']:,} distinct values"
@@ -97,8 +101,9 @@ def _census(rows: pl.LazyFrame, column: str, dtype: pl.DataType) -> dict[str, in
     looks = {
         "present": text.is_not_null(),
         "numbers": number.is_not_null(),
+        "blanks": text.is_in(NO_NUMBER),
         "padded": text.str.contains(r"^0\d"),
-        "commas": text.str.contains(r"^-?\d[\d.]*(?:,\d+)+(?:\.\d+)?$"),
+        "commas": text.str.contains(r"^-?\d[\d.]*(?:,\d+|[\s'\x{2019}]\d{3})+(?:\.\d+)?$"),
         "lists": text.str.starts_with("[") & text.str.ends_with("]") & ~text.str.contains("{", literal=True),
         "dates": text.str.contains(ISO_START),
         "epochs": as_time(number, pl.Float64()).is_not_null(),

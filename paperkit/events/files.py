@@ -5,11 +5,14 @@ import codecs
 import glob
 import gzip
 import lzma
+import re
 import shutil
 import zlib
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
@@ -18,7 +21,7 @@ from paperkit.errors import PaperkitError
 from paperkit.events.delimited import scan_delimited
 from paperkit.events.json_lines import scan_json_lines
 
-_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json"}
+_LOG_NAME = re.compile(r"\.(csv|tsv|parquet|pq|jsonl|ndjson|json)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _SUPPORTED = "CSV, Parquet or JSON lines, plain or compressed with gzip, bzip2, xz or zstd"
 _COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -34,7 +37,7 @@ def find_files(source: Path) -> list[Path]:
         return [source]
     if source.is_dir():
         visible = (p for p in source.rglob("*") if not any(part[0] == "." for part in p.relative_to(source).parts))
-        files = [path for path in visible if path.is_file() and _SUFFIXES & {s.lower() for s in path.suffixes}]
+        files = [path for path in visible if path.is_file() and _LOG_NAME.search(path.name)]
         if not files:
             raise PaperkitError(f"The folder {source} holds no log files. They can be {_SUPPORTED}.")
         return sorted(files)
@@ -49,11 +52,19 @@ def scan_files(files: list[Path], scratch: Path) -> pl.LazyFrame:
     frames = []
     for number, path in enumerate(files):
         try:
-            frames.append(flatten(_scan_file(path, scratch / str(number))))
+            frame = flatten(_scan_file(path, scratch / str(number)))
+            named = {key: value for key, value in folder_columns(path).items() if key not in frame.collect_schema()}
+            frames.append(frame.with_columns(pl.lit(value, pl.String).alias(key) for key, value in named.items()))
         except (OSError, EOFError, zlib.error, lzma.LZMAError, UnicodeError, pl.exceptions.PolarsError) as error:
             cause = str(error).splitlines()[0]
             raise PaperkitError(f"Cannot read {path}: {cause}. If it is damaged or cut off, export it again.") from None
     return pl.concat(frames, how="diagonal_relaxed")
+
+
+def folder_columns(path: Path) -> dict[str, str | None]:
+    """Spark and Arrow keep a partitioning column in folder names alone, as in `event=purchase/part-0.parquet`."""
+    pairs = [unquote(name).partition("=") for name in takewhile(lambda name: "=" in name, path.parent.parts[::-1])]
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, _, value in pairs[::-1]}
 
 
 def flatten(frame: pl.LazyFrame) -> pl.LazyFrame:

@@ -17,13 +17,19 @@ def session_counts(sessions: pl.DataFrame, counting: Counting = "all") -> np.nda
 
 
 def fit_cuts(counts: np.ndarray, quantiles: tuple[float, ...]) -> list[int]:
-    """The upper edges of all classes but the last. Tied cuts merge, and equal counts give none.
+    """The upper edges of all classes but the last. Tied quantiles merge, and equal counts give none.
 
-    Counts are whole numbers, so no cut meets its quantile exactly: each is the count that comes closest.
+    Counts are whole numbers, so a quantile falls between two possible cuts. The closer one balances the classes
+    better; if it is taken already, the other may still save a class.
     """
     values, frequencies = np.unique(counts, return_counts=True)
-    at_or_below = frequencies.cumsum()[:-1] / len(counts)
-    return sorted({int(values[np.abs(at_or_below - q).argmin()]) for q in quantiles if len(at_or_below)})
+    at_or_below = frequencies.cumsum()[:-1] / len(counts)  # a cut at the highest count would leave nobody above
+    cuts: set[int] = set()
+    for quantile in quantiles if len(at_or_below) else ():
+        closest = int(values[np.abs(at_or_below - quantile).argmin()])
+        above = int(values[min(int(at_or_below.searchsorted(quantile)), len(at_or_below) - 1)])
+        cuts.add(above if closest in cuts else closest)
+    return sorted(cuts)
 
 
 def classify(counts: np.ndarray, cuts: list[int]) -> np.ndarray:

@@ -60,8 +60,15 @@ class EventLog:
         """A view of randomly drawn whole players, up to the one who reaches either limit. Every call draws the same."""
         drawn = self.players[draws(self.players["player"], "sample").argsort()][:players]
         if events is not None:
+            drawn = drawn.filter(~pl.col("player").is_in(self.outsized(events)))
             drawn = drawn.filter(pl.col("events").cum_sum() - pl.col("events") < events)
         return self if drawn.height == self.players.height else self.select(drawn["player"])
+
+    def outsized(self, events: int) -> list[str]:
+        """Players who would crowd the others out of a sample of this many events, as a bot or a shared id does."""
+        own = pl.col("events")
+        crowding = (own.sum() > events) & (own > events / 10) & (own > 100 * own.median())
+        return self.players.filter(crowding)["player"].to_list()
 
     def sessions(self) -> pl.DataFrame:
         """One row a session, in the order of the events: `player`, `session`, `start`, `end` and `events`."""

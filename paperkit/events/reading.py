@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from dataclasses import asdict, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +18,10 @@ from paperkit.events.cells import as_text
 from paperkit.events.columns import find_columns
 from paperkit.events.description import Description, load_description
 from paperkit.events.fields import Field, infer_fields
-from paperkit.events.files import find_files, flatten, scan_files
+from paperkit.events.files import find_files, flatten, folder_columns, scan_files
 from paperkit.events.log import EventLog
 from paperkit.events.splits import draws
-from paperkit.events.times import as_time, check_times
+from paperkit.events.times import as_time, check_finest_clock, check_times
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +45,7 @@ def read_events(
         if path.suffix.lower() == ".toml" and path.is_file():
             path, description = load_description(path)
         files = find_files(path)
-        label, content = path.name, store.file_digest(files)
+        label, content = path.name, store.digest(store.file_digest(files), [*map(folder_columns, files)])
     else:
         frame = _as_polars(source)
         hashes = frame.hash_rows().to_numpy().tobytes()
@@ -94,6 +95,8 @@ def _ingest(raw: pl.LazyFrame, description: Description, label: str, folder: Pat
         raise PaperkitError(f"{label} has no events with a player in column {columns['player']!r}. Check the export.")
     fields = infer_fields(retained, candidates, description)
     events = stages.convert_values(stages.drop_fields(retained, fields), fields, description.dictionary)
+    if not description.time:
+        check_finest_clock(events, [field.name for field in fields if field.kind == "clock"], columns["time"], label)
     players, untimed = _write_partitions(events, math.ceil(counts[-1] / _PARTITION_ROWS), folder, scratch)
     if players.is_empty():
         raise PaperkitError(f"The time column {columns['time']!r} of {label} is empty. Name another column.")
@@ -137,7 +140,10 @@ def _with_keys(raw: pl.LazyFrame, columns: dict[str, str], time_format: str | No
 def _check_events(rows: pl.LazyFrame, description: Description, label: str) -> None:
     if description.events is not None:
         present = sorted(rows.select("event").unique().collect()["event"])
-        if unknown := [name for name in description.events if name not in present]:
+        absent = [name for name in description.events if name not in present]
+        others = [name for name in present if name not in description.events]
+        # A rare event can be absent from a short log. It is a mistake if it looks misspelt, or if nothing is left.
+        if unknown := [name for name in absent if others == present or get_close_matches(name, others, cutoff=0.8)]:
             raise PaperkitError(f"{label} has no event {listing(unknown)} to keep. Its events are {listing(present)}.")
 
 

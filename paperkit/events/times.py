@@ -1,5 +1,7 @@
 """A column of times, in any of the usual spellings, to UTC."""
 
+import datetime
+
 import polars as pl
 
 from paperkit.errors import PaperkitError
@@ -48,6 +50,16 @@ def check_times(rows: pl.LazyFrame, column: str, time_format: str | None, source
             f"Cannot read the time {value!r} in column {column!r} of {source}, row {row}. Times are read as ISO 8601 "
             "or as epoch seconds to nanoseconds. For others, set time_format in a .toml description: a pattern such "
             'as "%d/%m/%Y %H:%M:%S", or the unit "s", "ms", "us" or "ns".'
+        )
+
+
+def check_finest_clock(events: pl.LazyFrame, clocks: list[str], column: str, source: str) -> None:
+    """Stop if the detected column has dates alone while another has times of day: sessions would become days."""
+    has_hours = events.select((pl.col(name).dt.time() != datetime.time()).any() for name in ("time", *clocks))
+    if clocks and not (found := has_hours.collect().row(0, named=True))["time"] and any(found.values()):
+        finer = next(name for name in clocks if found[name])
+        raise PaperkitError(
+            f"In {source}, {column!r} has no times of day and {finer!r} has. Name the time column, as in TIME={finer}."
         )
 
 

@@ -18,7 +18,7 @@ def search(
     """The booster with the lowest loss on `tune`, and every trial's settings and loss. No classes means regression."""
     fixed = {
         **({"objective": "multiclass", "num_class": classes} if classes else {"objective": "l2"}),
-        "learning_rate": 0.05,
+        "learning_rate": 0.1,
         "bagging_freq": 1,  # without bagging, seeds change nothing
         "seed": seed,
         "deterministic": True,
@@ -34,7 +34,7 @@ def search(
             lgb.Dataset(*fit),
             num_boost_round=2000,
             valid_sets=[lgb.Dataset(*tune)],
-            callbacks=[lgb.early_stopping(30, verbose=False)],
+            callbacks=[lgb.early_stopping(20, verbose=False)],
         )
         (loss,) = booster.best_score["valid_0"].values()
         boosters.append(booster)

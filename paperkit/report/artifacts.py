@@ -38,7 +38,7 @@ class Artifact:
     def figure(self, figure: Figure, numbers: pd.DataFrame, caption: str, runs: Iterable[Run] = ()) -> None:
         """A PNG and a PDF, with the plotted `numbers` as CSV."""
         footer = textwrap.fill(self.source, int(17 * figure.get_figwidth()))
-        figure.text(1, 0, footer, ha="right", va="top", fontsize=6.5, color="0.4")
+        figure.text(1, -0.04 / figure.get_figheight(), footer, ha="right", va="top", fontsize=6.5, color="0.4")
         for suffix, metadata in {".png": {}, ".pdf": {"CreationDate": None}}.items():  # no date, so a repeat is equal
             with store.replacing(self._path(suffix)) as scratch:
                 figure.savefig(scratch, bbox_inches="tight", dpi=150, metadata=metadata)

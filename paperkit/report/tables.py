@@ -6,6 +6,7 @@ import pandas as pd
 
 PAPER = "paper_"
 _TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "spearman": "Spearman", "cross_entropy": "cross-entropy"}
+_TITLES |= {"train_cross_entropy": "train cross-entropy", "feed_forward": "feed-forward"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -25,7 +26,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 def _title(name: str) -> str:
     plain = name.removeprefix(PAPER)
-    title = _TITLES.get(plain, plain.replace("_", " "))
+    title = _TITLES.get(plain, plain if " " in plain else plain.replace("_", " "))  # a space marks a title already
     return title[0].upper() + title[1:] + (" (paper)" if name.startswith(PAPER) else "")
 
 

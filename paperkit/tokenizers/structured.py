@@ -98,7 +98,7 @@ def _standardise(events: pl.LazyFrame, name: str) -> Numerical:
     moments = events.select(mean=_number(name).mean(), sd=_number(name).std()).collect().row(0)
     # Rounded, since a parallel sum differs in its last digits from run to run.
     mean, sd = (round(moment or 0.0, 6) for moment in moments)
-    return Numerical(name, mean, sd or 1.0)
+    return Numerical(name, mean, sd) if sd else Numerical(name)  # centring a constant would make it look missing
 
 
 def _matrix(events: pl.DataFrame, columns: list[pl.Expr]) -> np.ndarray:

@@ -41,12 +41,10 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
         history = loop.run(spec.seed, report)
         scores = {split: loop.score(split, spec.objective.scored) for split in ("fit", "validation")}
     task.save(folder)
-    sizes = {name: parameter.numel() for name, parameter in task.model.named_parameters()}
     return {
         "device": device.type,
         "precision": str(dtype).removeprefix("torch."),
-        "parameters": sum(sizes.values()),
-        "table_parameters": sizes.get("tokens.tables.weight", 0),
+        "parameters": sum(parameter.numel() for parameter in task.model.parameters()),
         **history,
         **scores,
     }

@@ -26,6 +26,7 @@ _MOST_WORKERS = 8  # each holds its own copy of torch
 @dataclass(frozen=True)
 class Run:
     folder: Path
+    spec: RunSpec
 
     @property
     def key(self) -> str:
@@ -34,10 +35,6 @@ class Run:
     @cached_property
     def record(self) -> dict[str, Any]:
         return store.read_json(self.folder / "run.json")
-
-    @cached_property
-    def spec(self) -> RunSpec:
-        return RunSpec.from_dict(self.record["spec"])
 
     def predictions(self) -> dict[str, np.ndarray]:
         """The validation sessions that were scored (`samples`), and the model's `outputs` for them."""
@@ -58,7 +55,7 @@ def train_all(specs: Iterable[RunSpec]) -> list[Run]:
         _train_in_workers(trees, "LightGBM")  # always apart from torch
     if networks:
         (_train_in_workers if _fit_side_by_side(networks) else _train_here)(networks, "Networks")
-    return [Run(store.locate(f"runs/{spec.key}")) for spec in specs]
+    return [Run(store.locate(f"runs/{spec.key}"), spec) for spec in specs]
 
 
 def _fit_side_by_side(specs: list[RunSpec]) -> bool:
@@ -126,7 +123,9 @@ def _train_in_workers(specs: list[RunSpec], title: str) -> None:
         done = np.memmap(board, np.float64, "w+", shape=len(specs))
         pool = loky.ProcessPoolExecutor(workers, timeout=30, env=environment)
         try:
-            waiting = {pool.submit(_work, spec, board, place, os.getpid()) for place, spec in enumerate(specs)}
+            waiting = {
+                pool.submit(_work, spec.to_dict(), board, place, os.getpid()) for place, spec in enumerate(specs)
+            }
             while waiting:
                 finished, waiting = wait(waiting, timeout=0.5, return_when=FIRST_EXCEPTION)
                 for future in finished:
@@ -138,7 +137,7 @@ def _train_in_workers(specs: list[RunSpec], title: str) -> None:
         pool.shutdown()
 
 
-def _work(spec: RunSpec, board: Path, place: int, parent: int) -> None:
+def _work(spec: dict[str, Any], board: Path, place: int, parent: int) -> None:
     done = np.memmap(board, np.float64, "r+")
 
     def report(share: float) -> None:
@@ -146,4 +145,4 @@ def _work(spec: RunSpec, board: Path, place: int, parent: int) -> None:
             os._exit(1)
         done[place] = share
 
-    _train_one(spec, report)
+    _train_one(RunSpec.from_dict(spec), report)

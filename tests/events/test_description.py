@@ -2,7 +2,11 @@ import pytest
 
 from paperkit import PaperkitError, read_events
 
-CSV = "who,when,what,item,level,os\na,02/01/2024 10:00,buy,1,3,x\na,02/01/2024 10:01,ping,2,4,y\nb,13/01/2024 10:00,e7,9,5,x\n"
+CSV = """who,when,what,item,level,os
+a,02/01/2024 10:00,buy,1,3,x
+a,02/01/2024 10:01,ping,2,4,y
+b,13/01/2024 10:00,e7,9,5,x
+"""
 BASE = 'path = "log.csv"\nplayer = "who"\ntime = "when"\nevent = "what"\ntime_format = "%d/%m/%Y %H:%M"\n'
 
 
@@ -15,7 +19,7 @@ def read(tmp_path, toml):
 def test_a_description_filters_types_and_translates(tmp_path):
     log = read(
         tmp_path,
-        BASE + 'events = ["buy", "e7"]\nfields = ["item", "level"]\n[kinds]\nlevel = "category"\n'
+        BASE + 'events = ["buy", "e7", "rare"]\nfields = ["item", "level"]\n[kinds]\nlevel = "category"\n'
         '[dictionary.item]\n1 = "big hammer"\n[dictionary.event]\ne7 = "social"\n',
     )
     found = log.scan().drop("session", "time", "row").collect()
@@ -29,7 +33,7 @@ def test_a_description_filters_types_and_translates(tmp_path):
     [
         (BASE + "evnts = []", "unknown setting 'evnts'"),
         (BASE + 'events = "buy"', "'events' must be a list"),
-        (BASE + 'events = ["by"]', "no event 'by'"),
+        (BASE + 'events = ["e7", "by"]', "no event 'by'"),
         (BASE + 'fields = ["lvl"]', "names 'lvl'"),
         (BASE + '[kinds]\nlevel = "float"', "one of the kinds"),
         (BASE + "format = 9", "format 9"),

@@ -10,6 +10,10 @@ CASES = {
     "item_id": ([str(i % 9) for i in range(N)], "category"),
     "itemId": ([str(i % 9) for i in range(N)], "category"),
     "zip": ([f"0{i % 9}" for i in range(N)], "category"),
+    "from_r": (["NA", "1", "2"] * (N // 3), "number"),
+    "region": (["NA", "EU"] * (N // 2), "category"),
+    "paid": (["1", None] * (N // 2), "category"),
+    "blob": ([b"\xff\x01", b"text"] * (N // 2), "category"),
     "mode": (["a", "b"] * (N // 2), "category"),
     "tags": (["[1, 2]", "[3]"] * (N // 2), "list"),
     "sent": (["2024-03-01T10:00:00Z", "2024-03-01T10:00:01Z"] * (N // 2), "clock"),
@@ -35,4 +39,4 @@ def test_a_vector_becomes_numbers(events):
 
 def test_a_stray_word_among_numbers_is_counted(events):
     (field,) = read_events(events("p" * N, score=["oops", *map(str, range(N - 1))])).fields
-    assert (field.kind, field.reason) == ("number", "numbers, but for 1 values read as missing")
+    assert (field.kind, field.reason) == ("number", "numbers; 1 other cells count as missing")

@@ -17,6 +17,7 @@ def test_cuts_and_their_names():
     cuts = fit_cuts(np.arange(1, 9), QUANTILES["multiclass"])
     assert cuts == [2, 4, 6]
     assert classify(np.array([2, 3, 99]), cuts).tolist() == [0, 1, 3]
+    assert fit_cuts(np.repeat([1, 2, 3], [72, 13, 15]), QUANTILES["multiclass"]) == [1, 2]
     assert class_names([1, 4]) == ["1", "2–4", "5+"]
 
 

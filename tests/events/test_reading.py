@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -70,6 +71,7 @@ def test_parquet_frames_folders_and_globs_read_the_same(tmp_path):
     TABLE.write_parquet(tmp_path / "log.parquet")
     TABLE[:2].write_csv(days / "1.csv")
     TABLE[2:].write_csv(days / "2.csv")
+    TABLE[2:].write_csv(days / "2.csv.bak")
     for source in (tmp_path / "log.parquet", TABLE, TABLE.to_pandas(), days, days / "*.csv"):
         assert_frame_equal(rows(read_events(source)), expected)
 
@@ -78,6 +80,25 @@ def test_files_of_different_containers_share_a_folder(tmp_path):
     TABLE[:2].write_parquet(tmp_path / "1.parquet")
     TABLE[2:].write_csv(tmp_path / "2.csv")
     assert_frame_equal(rows(read_events(tmp_path)), rows(read_events(TABLE)))
+
+
+def test_a_column_in_folder_names_is_kept(tmp_path):
+    TABLE.write_parquet(tmp_path / "polars", partition_by="event_name")
+    pq.write_to_dataset(TABLE.to_arrow(), tmp_path / "arrow", partition_cols=["event_name"])
+    for folder in ("polars", "arrow"):
+        assert rows(read_events(tmp_path / folder))["event"].to_list() == ["end", "end", "start", "start"]
+
+
+def test_separators_inside_cells_do_not_mislead(tmp_path):
+    log = read(tmp_path, "player\ttime\ttags\n" + "a\t1709287200\t[1, 2, 3, 4, 5, 6]\n" * 3, "log.tsv")
+    assert log.summary()["events"] == 3
+
+
+def test_a_bot_does_not_crowd_a_sample(events):
+    log = read_events(events([f"p{i}" for i in range(300)] + ["bot"] * 5000))
+    assert log.outsized(1000) == ["bot"]
+    assert log.sample(events=1000).players.height == 300
+    assert log.sample(events=6000).players.height == 301
 
 
 def test_a_nested_key_on_the_last_line_is_kept(tmp_path):
@@ -163,10 +184,12 @@ def test_named_columns_beat_detected_ones(tmp_path):
         ("player,time\na,\n", "time column 'time'.*is empty"),
         ("player,time\na,01/02/2024 10:00\n", "'01/02/2024 10:00'.*row 1.*time_format"),
         ("player,time\na,20240301\n", "'20240301'.*time_format"),
+        ("player,date,seen\na,2024-03-01,2024-03-01 10:00\nb,2024-03-01,2024-03-01 11:00\n", "TIME=seen"),
         ("player,time,x,x\na,1709287200,1,2\n", "more than one column named 'x'"),
         ("player,time\na,1709287200\na,1709287200\na,1709287200,3\n", "Line 4"),
         ('{"player": "a", "time": 1709287200}\n{"player": "a", "ti', "Line 2"),
         ('player,time,x\na,1709287200,"1,234"\nb,1709287200,5\n', "'x' has numbers with commas"),
+        ("player,time,x\na,1709287200,2 273.5\nb,1709287200,5\n", "commas or spaces"),
         (gzip.compress(CSV.encode())[:-20], "cut off"),
         (b"PAR1 and no more", "cut off"),
         (b"PK\x03\x04", "zip archive"),

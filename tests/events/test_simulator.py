@@ -8,6 +8,7 @@ from paperkit.analysis.disorder import clock_disorder
 from paperkit.events.simulator import Simulation, simulate, simulated_log, simulated_truth, writing
 from paperkit.events.simulator.play import play
 from paperkit.events.simulator.population import draw_players
+from paperkit.papers.profiles import SMOKE
 
 SIGNALS = ("count_signal", "value_signal", "order_signal")
 EVENT = pl.col("event")
@@ -84,8 +85,6 @@ def test_chunks_repeat_for_a_seed_and_keep_the_truth_apart(tmp_path, monkeypatch
 
 
 def test_players_with_no_gameplay_play_no_round(log):
-    from paperkit.papers.profiles import SMOKE
-
     idle = simulated_truth(SMOKE.structformer.population).filter(persona="no gameplay")["player"]
     seen = set(log.select(idle).scan().collect()["event"])
     assert "app_start" in seen

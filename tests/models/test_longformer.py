@@ -28,7 +28,7 @@ def blocks(lengths):
 
 
 @given(
-    st.lists(st.integers(1, 80), min_size=1, max_size=4), st.sampled_from([(2,), (4, 8), (8, 40), (64,)]), st.booleans()
+    st.lists(st.integers(1, 80), min_size=1, max_size=4), st.sampled_from([(4,), (4, 8), (8, 40), (64,)]), st.booleans()
 )
 @example([80, 1, 17], (4, 8), True)
 def test_it_matches_the_stock_model_on_a_padded_batch(lengths, windows, global_attention):

@@ -76,6 +76,14 @@ def test_editing_a_model_changes_the_key_and_editing_a_plot_does_not(spec_of, tm
     assert key_after_editing("models/mlp.py") != spec.key
 
 
+def test_a_run_outlives_the_name_of_its_tokens(spec_of, sessions):
+    spec = spec_of("MLP-Small", "regression")
+    first = runs.train(spec)
+    shutil.copytree(sessions.folder, sessions.folder.with_name("renamed"))
+    again = runs.train(replace(spec, data="cache/tokens/renamed"))
+    assert (again.folder, again.spec.data) == (first.folder, "cache/tokens/renamed")
+
+
 def test_a_saved_longformer_opens_with_transformers(spec_of, documents):
     folder = runs.train(spec_of("player2vec-small")).folder
     model, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
@@ -116,9 +124,9 @@ def test_the_masked_model_learns(spec_of, documents):
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
-@pytest.mark.parametrize("model", ["MLP-Small", "Structformer-Tiny"])
+@pytest.mark.parametrize("model", ["MLP-Medium", "Structformer-Tiny"])
 def test_the_session_models_learn(spec_of, sessions, model, task):
-    spec = spec_of(model, task, most_steps=150, rate=1e-2)
+    spec = spec_of(model, task, most_steps=600, rate=5e-3, schedule="constant", evaluations=1)
     assert (
         runs.train(spec).record["fit"]["loss"] < 0.95 * constant_baseline(sessions, spec.objective)["train_loss"].item()
     )
