@@ -10,10 +10,15 @@ BIN := .venv/bin
 READY := .venv/installed
 endif
 
-# Settings count only on the command line: TIME and DATA are common in environments. They reach the recipes through
-# the environment, so that spaces and quotes in a path survive.
-setting = $(if $(filter command line,$(origin $1)),$(value $1))
-$(foreach name,DATA PROFILE ONLY PLAYER TIME EVENT,$(eval export PK_$(name) := $$(call setting,$(name))))
+# Settings reach the recipes through the environment, so that spaces and quotes in a path survive.
+export PK_DATA := $(value DATA)
+export PK_PROFILE := $(value PROFILE)
+export PK_ONLY := $(value ONLY)
+# Column names count only on the command line, because TIME often holds a format for time(1).
+column = $(if $(filter command,$(origin $1)),$(value $1))
+export PK_PLAYER := $(call column,PLAYER)
+export PK_TIME := $(call column,TIME)
+export PK_EVENT := $(call column,EVENT)
 
 .PHONY: help reproduce test lab publish clean
 

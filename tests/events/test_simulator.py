@@ -91,6 +91,15 @@ def test_players_with_no_gameplay_play_no_round(log):
     assert "game_start" not in seen
 
 
+def test_the_raw_events_read_the_same_as_json_lines(tmp_path):
+    description = simulate(Simulation(players=20), tmp_path)
+    from_parquet = read_events(description).scan().collect()
+    (part,) = (tmp_path / "events").iterdir()
+    pl.read_parquet(part).write_ndjson(part.with_suffix(".jsonl"))
+    part.unlink()
+    assert_frame_equal(read_events(description).scan().collect(), from_parquet, check_column_order=False)
+
+
 def test_a_single_player_can_be_simulated(tmp_path):
     assert read_events(simulate(Simulation(players=1, sessions=1, activities=1), tmp_path)).players.height == 1
 

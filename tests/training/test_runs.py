@@ -126,7 +126,7 @@ def test_the_masked_model_learns(spec_of, documents):
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 @pytest.mark.parametrize("model", ["MLP-Medium", "Structformer-Tiny"])
 def test_the_session_models_learn(spec_of, sessions, model, task):
-    spec = spec_of(model, task, most_steps=600, rate=5e-3, schedule="constant", evaluations=1)
+    spec = spec_of(model, task, epochs=40, most_steps=1000, rate=1e-2, schedule="constant", evaluations=1)
     assert (
         runs.train(spec).record["fit"]["loss"] < 0.95 * constant_baseline(sessions, spec.objective)["train_loss"].item()
     )
