@@ -14,7 +14,7 @@
 #
 # **Can a language model learn the text of a game, and does a larger one learn it better?**
 #
-# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes about five minutes at the
+# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes about eight minutes at the
 # `laptop` profile on two cores, and seconds once the runs are in the store.
 
 # %%
@@ -113,7 +113,7 @@ truth, ids[hidden] = words.decode(ids[hidden]), MASK
 
 # %%
 with torch.no_grad():
-    ours = model(ids, np.array([len(ids)]), torch.tensor([hidden]))[0]
+    ours = model(ids, np.array([len(ids)]), np.array([hidden]))[0]
     on_cls = (torch.arange(len(ids)) == 0)[None] * model.global_attention
     stock = model.stock(ids[None], global_attention_mask=on_cls.long()).logits[0, hidden]
 torch.testing.assert_close(ours, stock, atol=1e-3, rtol=1e-3, equal_nan=True)
@@ -138,7 +138,9 @@ with study.artifact("player2vec_curves") as artifact:
     axes[0].legend(title=None)
     caption = (
         f"Masked language modelling during training: mean and standard deviation over {len(recipe.seeds)} seeds. "
-        "Validation is a fixed subset of the tokens in Table 2."
+        "Validation is a fixed subset of the tokens in Table 2. Sizes: "
+        + ", ".join(f"{name} is {shape}" for name, shape in recipe.sizes.items())
+        + "."
     )
     artifact.figure(figure, history, caption, runs)
 

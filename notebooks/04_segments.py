@@ -103,7 +103,10 @@ with study.artifact("player2vec_segments") as artifact:
     table = pd.concat(
         [names, clusters.value_counts().rename("players"), measures[telling].groupby(clusters).mean()], axis=1
     )
-    caption = "The clusters of Figure 4, with each one's mean on the measures that best set them apart."
+    caption = (
+        f"The clusters of Figure 4, from {recipe.largest} ({run.spec.model}), with each one's mean on the measures "
+        "that best set them apart."
+    )
     artifact.table(table.reset_index(), caption, [run])
 
 
@@ -188,7 +191,7 @@ with study.artifact("player2vec_controls") as artifact:
     controls = pd.DataFrame(judged, dtype=float).T.rename_axis("model")
     caption = (
         f"Silhouettes of {k} clusters fitted on the t-SNE map, measured on the map and in PCA space, and of clusters "
-        "fitted in PCA space; one seed. A dash means too few distinct vectors to cluster."
+        f"fitted in PCA space; one seed, at {run.spec.model}. A dash means too few distinct vectors to cluster."
     )
     artifact.table(controls.reset_index(), caption, [run])
 

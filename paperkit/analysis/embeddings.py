@@ -8,10 +8,11 @@ import torch
 
 from paperkit import store
 from paperkit.models.longformer import Longformer
+from paperkit.models.packing import to_device
 from paperkit.tokenizers.arrays import offsets_of
 from paperkit.tokenizers.datasets import Documents
 from paperkit.training.batching import Blocks, with_cls
-from paperkit.training.devices import autocast, pick_device, pick_dtype
+from paperkit.training.devices import autocast, keep_freed_memory, pick_device, pick_dtype
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run
 
@@ -28,6 +29,7 @@ def embed_players(run: Run, players: list[str], trained: bool = True) -> pd.Data
         rows = pd.Index(tokens.samples["player"].to_list()).get_indexer_for(players)
         assert (rows >= 0).all(), "every player must be in the run's data"
         blocks = Blocks(tokens.offsets[:-1], tokens.lengths)[rows].last(model.block - 1)
+        keep_freed_memory()
         with autocast(device, pick_dtype(device, run.spec.optimisation.precision)):
             np.save(folder / "vectors.npy", max_pool(model.to(device).eval(), tokens["ids"], blocks))
 
@@ -41,11 +43,11 @@ def embed_players(run: Run, players: list[str], trained: bool = True) -> pd.Data
 @torch.no_grad()
 def max_pool(model: Longformer, ids: np.ndarray, blocks: Blocks) -> np.ndarray:
     """(blocks, D). There is no padding to leave out."""
-    batch = offsets_of(blocks.lengths + 32)[:-1] // _TOKENS_TOGETHER  # the 32 caps the number of tiny blocks in one
+    order = blocks.lengths.argsort(kind="stable")  # a batch of short blocks needs only a short window
+    batch = offsets_of(blocks.lengths[order] + 1)[:-1] // _TOKENS_TOGETHER
     vectors = []
-    for some in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(batch)) + 1):
+    for some in np.split(order, np.flatnonzero(np.diff(batch)) + 1):
         lengths = blocks.lengths[some]
-        tokens = torch.as_tensor(with_cls(ids[blocks[some].rows], lengths), dtype=torch.long, device=model.stock.device)
-        states = model.encode(tokens, lengths + 1).float().cpu().numpy()
-        vectors.append(np.maximum.reduceat(states, offsets_of(lengths + 1)[:-1]))
-    return np.concatenate(vectors)
+        tokens = to_device(with_cls(ids[blocks[some].rows], lengths).astype(np.int64), model.stock.device)
+        vectors += [states.amax(0) for states in model.encode(tokens, lengths + 1).split((lengths + 1).tolist())]
+    return torch.stack(vectors).float().cpu().numpy()[order.argsort()]

@@ -1,11 +1,11 @@
 """player2vec's Longformer (§3.3): the modules, weights and saving of `transformers`, with a faster forward pass.
 
-A batch is its blocks' tokens end to end, (N,), each block starting with [CLS]. No linear layer sees padding.
+A batch is its blocks' tokens end to end, (N,), each block starting with [CLS]. Blocks are never padded.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,48 +13,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers import LongformerConfig, LongformerForMaskedLM
 from transformers.utils import logging
 
-from paperkit.models.attention import attend
+from paperkit.models.attention import attend, attend_from_cls, uses_fused_kernel
 from paperkit.models.configs import LongformerShape
+from paperkit.models.dropout import dropout
+from paperkit.models.packing import LengthGroups, compute_dtype, in_slabs, round_up, to_device
+from paperkit.models.windows import LARGEST_CHUNK, Windows
 from paperkit.tokenizers.arrays import offsets_of, spans
 from paperkit.tokenizers.text import CLS, PAD, SEP
 
-
-@dataclass(frozen=True)
-class Windows:
-    """Sliding-window attention as G small dense problems: C consecutive queries, and the K keys in their reach."""
-
-    queries: Tensor  # (G, C) rows of the batch
-    keys: Tensor  # (G, K)
-    allowed: Tensor  # (G, 1, C, K)
-    restore: Tensor  # (N,) each token's place among the G × C queries
-
-    @classmethod
-    def plan(cls, lengths: np.ndarray, window: int, global_attention: bool, device: torch.device) -> Self:
-        reach = min(window // 2, int(lengths.max()))
-        size = int(np.clip(reach, 16, 128))
-        counts = -(-lengths // size)
-        first = spans(np.zeros_like(counts), counts) * size
-        start, length, first_query = (
-            torch.as_tensor(column, device=device)[:, None]
-            for column in (np.repeat(offsets_of(lengths)[:-1], counts), np.repeat(lengths, counts), first)
-        )
-        near = torch.arange(-reach, size + reach, device=device)
-        query, key = first_query + near[reach : reach + size], first_query + near
-        in_band = (near - near[reach : reach + size, None]).abs() <= reach
-        allowed = in_band & ((key >= int(global_attention)) & (key < length))[:, None]
-        if global_attention:  # [CLS] leaves the band and becomes a key of every query
-            key, allowed = F.pad(key, (1, 0)), F.pad(allowed, (1, 0), value=True)
-        else:  # a query past the end has to attend to something
-            allowed |= (query >= length)[..., None]
-        restore = torch.as_tensor(spans(offsets_of(counts)[:-1] * size, lengths), device=device)
-        queries, keys = (start + place.clamp(min=0).minimum(length - 1) for place in (query, key))
-        return cls(queries, keys, allowed[:, None], restore)
+_MOST_SCORES_KEPT = 2**24
+_IGNORED = -100  # by cross_entropy
 
 
 class Longformer(nn.Module):
+    recompute = False  # run each layer again in the backward pass, and keep none of its activations
+
     def __init__(self, stock: LongformerForMaskedLM) -> None:
         super().__init__()
         self.stock: Any = stock
@@ -99,61 +76,91 @@ class Longformer(nn.Module):
     def block(self) -> int:
         return int(self.config.max_position_embeddings) - PAD - 1
 
-    def forward(self, ids: Tensor, lengths: np.ndarray, masked: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, lengths: np.ndarray, masked: np.ndarray) -> Tensor:
         """Logits (M, vocabulary) at the M masked rows only."""
         return self.stock.lm_head(self.encode(ids, lengths, masked))
 
-    def encode(self, ids: Tensor, lengths: np.ndarray, rows: Tensor | None = None) -> Tensor:
+    def loss(self, ids: Tensor, lengths: np.ndarray, masked: np.ndarray, truth: Tensor) -> Tensor:
+        """The cross-entropy of `forward`, summed over the masked rows, without holding all the logits at once."""
+
+        def losses(x: Tensor, truth: Tensor) -> Tensor:
+            return F.cross_entropy(self.stock.lm_head(x).float(), truth, reduction="none")
+
+        spare = (0, round_up(max(1, len(masked))) - len(masked))
+        x = self.encode(ids, lengths, np.pad(masked, spare, "wrap" if len(masked) else "constant"))
+        return in_slabs(losses, x, F.pad(truth, spare, value=_IGNORED), elements=self.config.vocab_size).sum()
+
+    def encode(self, ids: Tensor, lengths: np.ndarray, rows: np.ndarray | None = None) -> Tensor:
         """The last layer's output, (N, D), or only its `rows`."""
-        device, layers = ids.device, self.stock.longformer.encoder.layer
-        positions = torch.as_tensor(spans(np.full_like(lengths, PAD + 1), lengths), device=device)
-        offsets = torch.as_tensor(offsets_of(lengths), device=device)
-        widths = self.config.attention_window
-        windows = {width: Windows.plan(lengths, width, self.global_attention, device) for width in set(widths)}
+        device, N, layers = ids.device, len(ids), self.stock.longformer.encoder.layer
+        spare = -(-round_up(N) // LARGEST_CHUNK) * LARGEST_CHUNK - N  # rows that fill up the last chunk
+        positions = np.pad(spans(np.full_like(lengths, PAD + 1), lengths), (0, spare), constant_values=PAD)
+        x = self._embed(F.pad(ids, (0, spare), value=PAD), to_device(positions, device))
+        groups = LengthGroups.plan(lengths, len(x), device) if self.global_attention else None
 
-        x = self.stock.longformer.embeddings(ids, position_ids=positions)
-        for layer, width in zip(layers, widths, strict=True):
-            context = self._attend_locally(layer.attention.self, x, windows[width])
-            if self.global_attention:
-                context = context.index_copy(0, offsets[:-1], self._attend_globally(layer.attention.self, x, offsets))
-            if rows is not None and layer is layers[-1]:
-                x, context = x.index_select(0, rows), context.index_select(0, rows)
-            x = layer.attention.output(context, x)
-            x = layer.output(layer.intermediate(x), x)
-        return x
+        @cache
+        def windows(width: int, all_ask: bool) -> Windows:
+            blocks = np.append(lengths, np.ones(spare, lengths.dtype))
+            return Windows.plan(blocks, width, self.global_attention, device, None if all_ask else rows)
 
-    def _attend_locally(self, attention: Any, x: Tensor, windows: Windows) -> Tensor:
-        def gather(projection: nn.Linear, rows: Tensor) -> Tensor:  # (G, H, C or K, D / H)
-            picked = projection(x).index_select(0, rows.flatten())
-            return picked.view(*rows.shape, attention.num_heads, -1).transpose(1, 2)
+        for layer, width in zip(layers, self.config.attention_window, strict=True):
+            asking = rows if layer is layers[-1] else None
+            # [CLS] is never masked, so in training the last layer has no use for its global attention.
+            cls_asks = asking is None or np.isin(asking, offsets_of(lengths)).any()
+            inputs = (layer, x, windows(width, asking is None), groups if cls_asks else None, asking)
+            x = checkpoint(self._layer, *inputs, use_reentrant=False) if self.recompute else self._layer(*inputs)
+        return x[:N] if rows is None else x
 
-        context = attend(
-            gather(attention.query, windows.queries),
-            gather(attention.key, windows.keys),
-            gather(attention.value, windows.keys),
-            windows.allowed,
-            attention.dropout if self.training else 0.0,
-        )
-        return context.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, windows.restore)
+    def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:
+        tables = self.stock.longformer.embeddings
+        x = tables.word_embeddings(ids) + tables.position_embeddings(positions) + tables.token_type_embeddings.weight[0]
+        return self._drop(tables.LayerNorm(x))
 
-    def _attend_globally(self, attention: Any, x: Tensor, offsets: Tensor) -> Tensor:
-        """Each [CLS] attends to its whole block: (B, D).
+    def _layer(
+        self, layer: Any, x: Tensor, windows: Windows, groups: LengthGroups | None, asking: np.ndarray | None
+    ) -> Tensor:
+        """(N, D) to (N, D), or to its `asking` rows."""
+        attention, output = layer.attention.self, layer.attention.output
+        rows = None if asking is None else to_device(asking, x.device)
+        context = self._attend_locally(attention, x.to(compute_dtype(x.device)), windows, rows)
+        if groups is not None:
+            from_cls = self._attend_globally(attention, x, groups).to(context.dtype)
+            if rows is None:
+                context = context.index_copy(0, groups.firsts, from_cls)
+            else:
+                block = torch.searchsorted(groups.firsts, rows, right=True) - 1
+                context = torch.where((groups.firsts[block] == rows)[:, None], from_cls[block], context)
 
-        With so few queries it is cheaper to carry them through the key weights, and the mixed tokens through the
-        value weights, than to project every token.
-        """
-        H, (N, D) = attention.num_heads, x.shape
-        key, value = attention.key_global, attention.value_global
-        q = attention.query_global(x[offsets[:-1]]).view(-1, H, D // H) * (D // H) ** -0.5
-        scores = torch.einsum("bhe,hed->bhd", q, key.weight.view(H, -1, D)) @ x.T  # (B, H, N)
-        scores = scores + (q * key.bias.view(H, -1)).sum(-1, keepdim=True)
-        token = torch.arange(N, device=x.device)
-        outside = (token < offsets[:-1, None]) | (token >= offsets[1:, None])
-        weights = F.dropout(
-            scores.masked_fill(outside[:, None], -torch.inf).softmax(-1), attention.dropout, self.training
-        )
-        context = torch.einsum("bhd,hed->bhe", weights @ x, value.weight.view(H, -1, D))
-        return (context + weights.sum(-1, keepdim=True) * value.bias.view(H, -1)).flatten(1).to(q.dtype)
+        def finish(x: Tensor, context: Tensor) -> Tensor:
+            x = output.LayerNorm(x + self._drop(output.dense(context)))
+            return layer.output.LayerNorm(x + self._drop(layer.output.dense(layer.intermediate(x))))
+
+        return in_slabs(finish, x if rows is None else x.index_select(0, rows), context, elements=x.shape[1])
+
+    def _attend_locally(self, attention: Any, x: Tensor, windows: Windows, rows: Tensor | None) -> Tensor:
+        G, H, D = len(windows.bias), attention.num_heads, x.shape[1]
+        q = attention.query(x if rows is None else x.index_select(0, rows))
+        q = q if windows.queries is None else q.index_select(0, windows.queries)
+
+        def in_windows(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            k, v = (rows.index_select(0, windows.keys).view(G, -1, D) for rows in (k, v))
+            return attend(q.view(G, -1, D), k, v, windows.bias, H, self.training * attention.dropout).flatten(0, 1)
+
+        # Long windows' scores are most of a layer's memory and little of its work. A fused kernel keeps none anyway.
+        if not uses_fused_kernel(x.device) and H * windows.bias.numel() > _MOST_SCORES_KEPT:
+            context = checkpoint(in_windows, q, attention.key(x), attention.value(x), use_reentrant=False)
+        else:
+            context = in_windows(q, attention.key(x), attention.value(x))
+        return context if windows.restore is None else context.index_select(0, windows.restore)
+
+    def _attend_globally(self, attention: Any, x: Tensor, groups: LengthGroups) -> Tensor:
+        """Each [CLS] attends to its whole block, with weights of its own: (B, D)."""
+        q, key, value = attention.query_global(x[groups.firsts]), attention.key_global, attention.value_global
+        rate = self.training * attention.dropout
+        return attend_from_cls(q, x, key.weight, value.weight, value.bias, groups, attention.num_heads, rate)
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return dropout(x, self.training * self.config.hidden_dropout_prob)
 
 
 @contextmanager

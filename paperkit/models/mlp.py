@@ -3,11 +3,11 @@
 from itertools import pairwise
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from paperkit.models.configs import Features, MLPShape
 from paperkit.models.event_tokens import EventTokens
+from paperkit.models.packing import to_device
 
 
 class MLP(nn.Module):
@@ -21,6 +21,6 @@ class MLP(nn.Module):
     def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray) -> Tensor:
         """(B, outputs). W is linear, so the mean of the tokens is the token of A's mean: W runs on B rows, not N."""
         A = self.tokens.matrix(categories, numbers)
-        session = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=A.device)
+        session = to_device(np.repeat(np.arange(len(lengths)), lengths), A.device)
         sums = A.new_zeros(len(lengths), A.shape[1]).index_add(0, session, A)
-        return self.head(self.hidden(self.tokens.W(sums / torch.as_tensor(lengths, device=A.device)[:, None])))
+        return self.head(self.hidden(self.tokens.W(sums / to_device(lengths, A.device)[:, None])))

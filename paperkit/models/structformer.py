@@ -1,50 +1,20 @@
 """The Transformer backbone (Structformer §4.1): [CLS], learned positions, post-norm layers and GELU.
 
-A batch is its sessions' events end to end, (N, ...). No linear layer sees padding.
+A batch is its sessions' events end to end, (N, ...). Sessions are padded only for attention.
 """
-
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from paperkit.models.attention import attend
+from paperkit.models.attention import attend, attend_from_cls
 from paperkit.models.configs import Features, StructformerShape
+from paperkit.models.dropout import dropout
 from paperkit.models.event_tokens import EventTokens
-from paperkit.tokenizers.arrays import offsets_of, spans
-
-
-@dataclass(frozen=True)
-class LengthGroups:
-    """Sessions of like length attend together, so that little of attention is padding either."""
-
-    rows: Tensor  # the rows of every group's (B, T) rectangle, end to end
-    real: list[Tensor]  # (B, T) for each group
-    restore: Tensor  # (N,) each token's place in `rows`
-    session_order: Tensor  # (B,) each session's place among the groups' sessions
-    firsts: Tensor  # (B,) the rows of [CLS]
-
-    @classmethod
-    def plan(cls, lengths: np.ndarray, device: torch.device) -> Self:
-        starts = offsets_of(lengths)[:-1]
-        bucket = np.ceil(2 * np.log2(lengths.clip(min=16)))  # within a factor of 1.4
-        order = np.argsort(bucket, kind="stable")
-        rows, real = [], []
-        for members in np.split(order, np.flatnonzero(np.diff(bucket[order])) + 1):
-            place = np.arange(lengths[members].max())
-            real.append(place < lengths[members, None])
-            rows.append((starts[members, None] + place * real[-1]).ravel())
-        padded = np.concatenate([np.full(len(group), group.shape[1]) for group in real])
-        session_order = order.argsort()
-        restore = spans(offsets_of(padded)[session_order], lengths)
-
-        def move(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=device)
-
-        return cls(move(np.concatenate(rows)), [*map(move, real)], move(restore), move(session_order), move(starts))
+from paperkit.models.packing import LengthGroups, compute_dtype, in_slabs, round_up, to_device
+from paperkit.tokenizers.arrays import spans
 
 
 class Layer(nn.Module):
@@ -53,7 +23,7 @@ class Layer(nn.Module):
     def __init__(self, shape: StructformerShape) -> None:
         super().__init__()
         D = shape.width
-        self.heads, self.dropout = shape.heads, nn.Dropout(shape.dropout)
+        self.heads, self.rate = shape.heads, shape.dropout
         self.query, self.key_value, self.out = nn.Linear(D, D), nn.Linear(D, 2 * D), nn.Linear(D, D)
         self.up, self.down = nn.Linear(D, shape.feed_forward), nn.Linear(shape.feed_forward, D)
         self.norm1, self.norm2 = nn.LayerNorm(D), nn.LayerNorm(D)
@@ -64,26 +34,32 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, groups: LengthGroups, cls_only: bool) -> Tensor:
         """(N, D) to (N, D), or to (B, D) when only [CLS] is read afterwards."""
-        keys_values = self.key_value(x).index_select(0, groups.rows).split([real.numel() for real in groups.real])
+        rate = self.training * self.rate
         if cls_only:
-            x = x.index_select(0, groups.firsts)
-            queries = self.query(x)[groups.session_order.argsort()].split([len(real) for real in groups.real])
+            first, (key, value) = x.index_select(0, groups.firsts), self.key_value.weight.chunk(2)
+            bias = self.key_value.bias.chunk(2)[1]
+            x, context = first, attend_from_cls(self.query(first), x, key, value, bias, groups, self.heads, rate)
         else:
-            queries = self.query(x).index_select(0, groups.rows).split([real.numel() for real in groups.real])
-        context = torch.cat([self._attend(*group) for group in zip(queries, keys_values, groups.real, strict=True)])
-        context = context.index_select(0, groups.session_order if cls_only else groups.restore)
-        x = self.norm1(x + self.dropout(self.out(context)))
-        return self.norm2(x + self.dropout(self.down(self.dropout(F.gelu(self.up(x))))))
+            context = self._attend(x.to(compute_dtype(x.device)), groups, rate)
 
-    def _attend(self, queries: Tensor, keys_values: Tensor, real: Tensor) -> Tensor:
-        (B, T), H, D = real.shape, self.heads, queries.shape[1]
-        q = queries.view(B, -1, H, D // H).transpose(1, 2)  # (B, H, T or 1, D / H)
-        k, v = keys_values.view(B, T, 2, H, D // H).permute(2, 0, 3, 1, 4)
-        context = attend(q, k, v, real[:, None, None], self.dropout.p if self.training else 0.0)
-        return context.transpose(1, 2).reshape(-1, D)
+        def feed_forward(x: Tensor) -> Tensor:
+            return self.down(dropout(F.gelu(self.up(x)), rate))
+
+        x = self.norm1(x + dropout(self.out(context), rate))
+        return self.norm2(x + dropout(in_slabs(feed_forward, x, elements=self.up.out_features), rate))
+
+    def _attend(self, x: Tensor, groups: LengthGroups, rate: float) -> Tensor:
+        projected = [self.query(x), self.key_value(x)]
+        if x.device.type == "cpu":  # every group has a new shape, and compiling its bf16 kernels costs more than fp32
+            projected = [rows.to(self.query.weight.dtype) for rows in projected]
+        inputs = zip(*map(groups.rectangles, projected), groups.biases, strict=True)
+        contexts = [attend(q, k, v, bias, self.heads, rate) for q, kv, bias in inputs for k, v in [kv.chunk(2, dim=2)]]
+        return torch.cat([context.flatten(0, 1) for context in contexts]).index_select(0, groups.row_places)
 
 
 class Structformer(nn.Module):
+    recompute = False  # run each layer again in the backward pass, and keep none of its activations
+
     def __init__(self, shape: StructformerShape, features: Features, outputs: int) -> None:
         super().__init__()
         self.tokens = EventTokens(features, shape.category_width, shape.width)
@@ -96,11 +72,14 @@ class Structformer(nn.Module):
     def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray) -> Tensor:
         """(B, outputs), from the events of B sessions with these lengths."""
         device, lengths = numbers.device, lengths + 1
-        position = spans(np.zeros_like(lengths), lengths)
-        source = torch.as_tensor(np.cumsum(position > 0) * (position > 0), device=device)  # 0 is [CLS]
-        x = torch.cat([self.cls, self.tokens(categories, numbers)]).index_select(0, source)
-        x = x + self.positions(torch.as_tensor(position, device=device))
-        groups = LengthGroups.plan(lengths, device)
+        rows = round_up(lengths.sum())
+        position = np.pad(spans(np.zeros_like(lengths), lengths), (0, rows - lengths.sum()))
+        source = to_device((np.cumsum(position > 0) - 1).clip(min=0), device)  # a [CLS] row holds any event for now
+        x = self.tokens(categories.index_select(0, source), numbers.index_select(0, source))
+        position_of = to_device(position, device)
+        x = torch.where(position_of[:, None] == 0, self.cls, x) + self.positions(position_of)
+        groups = LengthGroups.plan(lengths, rows, device)
         for layer in self.layers:
-            x = layer(x, groups, cls_only=layer is self.layers[-1])
+            inputs = (x, groups, layer is self.layers[-1])
+            x = checkpoint(layer, *inputs, use_reentrant=False) if self.recompute else layer(*inputs)
         return self.head(x)

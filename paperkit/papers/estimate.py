@@ -21,9 +21,9 @@ def player2vec_seconds(recipe: Player2Vec, tokens: float) -> float:
 
 
 def structformer_seconds(recipe: BehaviorStructformer, events: float) -> float:
-    # The last layer projects only keys and values at every event. The MLPs are negligible beside these.
+    # The last layer computes [CLS] alone, which leaves W: about D² an event. The MLPs are negligible beside these.
     shapes = (shape for shape in recipe.networks.values() if isinstance(shape, StructformerShape))
-    weights = sum(s.width * ((s.layers - 1) * (4 * s.width + 2 * s.feed_forward) + 2 * s.width) for s in shapes)
+    weights = sum(s.width * ((s.layers - 1) * (4 * s.width + 2 * s.feed_forward) + s.width) for s in shapes)
     passes = 3 * len(recipe.seeds) * recipe.optimisation.epochs  # three objectives
     fitted = events * (1 - recipe.validation) * (1 - recipe.tune)
     return _TRAINING * weights * fitted * passes / _speed(recipe.optimisation.precision)

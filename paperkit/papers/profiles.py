@@ -46,16 +46,14 @@ def _networks(narrow: int, wide: int, positions: int) -> dict[str, StructformerS
     return {name: scale(shape) for name, shape in structformer.PAPER.networks.items()}
 
 
-# fp32, because a CPU compiles bf16 kernels anew for every batch shape, which small models never earn back.
 _LAPTOP_TEXT = Optimisation(
     rate=2e-3,
     decay=0.01,
     batch=4,
     epochs=100,
-    most_steps=1200,
+    most_steps=3000,
     warmup=0.03,
     cooldown=0.4,
-    precision="fp32",
     evaluations=12,
     curve_samples=32,
     cpu_threads=1,
@@ -65,11 +63,11 @@ _LAPTOP_SESSIONS = Optimisation(
     decay=0.0,
     batch=64,
     epochs=24,
-    most_steps=400,
+    most_steps=560,
     schedule="plateau",
     patience=1,
     lowest_rate=2e-5,
-    precision="fp32",
+    precision="fp32",  # these are too narrow to gain from bf16
     evaluations=8,
     curve_samples=1000,
     cpu_threads=1,
@@ -80,7 +78,7 @@ LAPTOP = Profile(
     replace(
         player2vec.PAPER,
         population=Simulation(players=2000, days=15, sessions=12.5),
-        sizes=_longformers((2, 2, 32, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
+        sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
         optimisation=_LAPTOP_TEXT,
         seeds=(0, 1, 2),
         values_per_field=200,
@@ -108,7 +106,7 @@ SMOKE = Profile(
         LAPTOP.player2vec,
         population=Simulation(players=200, days=15, sessions=4, activities=6),
         sizes=_longformers((1, 1, 16, 32), (2, 2, 16, 64), (3, 2, 32, 128)),
-        optimisation=replace(_LAPTOP_TEXT, most_steps=12, evaluations=3, curve_samples=8),
+        optimisation=replace(_LAPTOP_TEXT, most_steps=12, precision="fp32", evaluations=3, curve_samples=8),
         seeds=(0,),
         step_tokens=512,
         most_events=30_000,

@@ -1,6 +1,8 @@
 """Where to compute, and in which precision."""
 
+import ctypes
 import os
+import platform
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -29,6 +31,14 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     capabilities = torch.cpu.get_capabilities()
     native = device.type == "cpu" and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """glibc hands a step's activations back to the system, which must then zero them again for the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that it allows
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:

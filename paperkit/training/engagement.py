@@ -1,5 +1,6 @@
 """Structformer's objectives: from one session, predict how many its player has."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from paperkit.models.configs import Features, MLPShape, StructformerShape
 from paperkit.models.mlp import MLP
+from paperkit.models.packing import to_device
 from paperkit.models.structformer import Structformer
 from paperkit.tokenizers.arrays import spans
 from paperkit.tokenizers.datasets import Sessions
@@ -48,26 +50,29 @@ class Engagement:
             torch.nn.init.constant_(self.model.head.bias, float(self.targets[self.fit].mean()))
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
-        return Batch(len(samples), lambda: self._loss(self.fit[samples]))
+        samples = self.fit[samples]
+        return Batch(len(samples), partial(self._loss, self._inputs(samples), self.targets[samples]))
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         samples = fixed_subset(self.sessions.tokens.in_split(split), most)
-        outputs = np.concatenate([self._predict(some).cpu().numpy() for some in chunks(samples, _SCORED_TOGETHER)])
+        order = self.lengths[samples].argsort(kind="stable")  # like lengths together make few, full attention groups
+        batches = (self._predict(*self._inputs(some)) for some in chunks(samples[order], _SCORED_TOGETHER))
+        outputs = torch.cat([*batches]).cpu().numpy()[order.argsort()]
         return {**score_outputs(outputs, self.targets[samples]), "outputs": outputs, "samples": samples}
 
-    def _loss(self, samples: np.ndarray) -> Tensor:
-        outputs, targets = self._predict(samples), torch.as_tensor(self.targets[samples], device=self.device)
+    def _loss(self, inputs: tuple[np.ndarray, ...], labels: np.ndarray) -> Tensor:
+        outputs, targets = self._predict(*inputs), to_device(labels, self.device)
         if targets.is_floating_point():
             return F.mse_loss(outputs[:, 0], targets, reduction="sum")
         return F.cross_entropy(outputs, targets, reduction="sum")
 
-    def _predict(self, samples: np.ndarray) -> Tensor:
+    def _inputs(self, samples: np.ndarray) -> tuple[np.ndarray, ...]:
         tokens, lengths = self.sessions.tokens, self.lengths[samples]
         rows = spans(tokens.offsets[samples], lengths)
-        categories, numbers = (
-            torch.as_tensor(tokens[name][rows], device=self.device) for name in ("categories", "numbers")
-        )
-        return self.model(categories, numbers, lengths).float()
+        return tokens["categories"][rows], tokens["numbers"][rows], lengths
+
+    def _predict(self, categories: np.ndarray, numbers: np.ndarray, lengths: np.ndarray) -> Tensor:
+        return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()
 
     def save(self, folder: Path) -> None:
         save_file({name: value.cpu() for name, value in self.model.state_dict().items()}, folder / "model.safetensors")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from itertools import islice
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from paperkit.training.batching import chunks, shuffled_steps
+from paperkit.training.batching import chunks, prefetched, shuffled_steps
 from paperkit.training.devices import autocast
 from paperkit.training.spec import Optimisation
-from paperkit.training.task import Task
+from paperkit.training.task import Batch, Task
 
 
 class Loop:
@@ -34,11 +35,12 @@ class Loop:
         task, settings = self.task, self.settings
         steps = settings.steps(task.samples)
         checks = {math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
-        batches = shuffled_steps(task.samples, settings.batch * settings.accumulation, seed)
+        order = islice(shuffled_steps(task.samples, settings.batch * settings.accumulation, seed), steps)
+        batches = (self.gather(samples, epoch) for epoch, samples in order)
         curve: list[dict[str, Any]] = []
         losses, best, best_loss, kept_step = [], None, math.inf, steps
-        for step, (epoch, samples) in enumerate(islice(batches, steps), start=1):
-            losses.append(self.step(samples, epoch, settings.ramp(step, steps)))
+        for step, micro_batches in enumerate(batches if self.device.type == "cpu" else prefetched(batches), start=1):
+            losses.append(self.update(micro_batches, settings.ramp(step, steps)))
             report(step / steps)
             if step not in checks:
                 continue
@@ -55,20 +57,16 @@ class Loop:
         if best is not None:
             task.model.load_state_dict(best)
         diverged = not math.isfinite(curve[-1]["train_loss"])
-        return {"steps": curve[-1]["step"], "kept_step": kept_step, "diverged": diverged, "curve": curve}
+        history = {"steps": curve[-1]["step"], "kept_step": kept_step, "diverged": diverged, "curve": curve}
+        return {**history, "recomputed": getattr(task.model, "recompute", False)}
 
-    def step(self, samples: np.ndarray, epoch: int, ramp: float = 1.0) -> torch.Tensor:
-        """One update from these samples, in micro-batches. Returns their mean loss."""
-        self.task.model.train()
-        self.optimiser.zero_grad()
-        batches = [self.task.batch(some, epoch) for some in chunks(samples, self.settings.batch)]
-        targets = max(1, sum(batch.targets for batch in batches))
-        mean = torch.zeros((), device=self.device)
-        for batch in batches:
-            with autocast(self.device, self.dtype):
-                share = batch.loss() / targets
-            self.scaler.scale(share).backward()
-            mean += share.detach()
+    def gather(self, samples: np.ndarray, epoch: int) -> list[Batch]:
+        """A step's micro-batches, on the host."""
+        return [self.task.batch(some, epoch) for some in chunks(samples, self.settings.batch)]
+
+    def update(self, batches: list[Batch], ramp: float = 1.0) -> torch.Tensor:
+        """One step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
+        mean = self._backward_within_memory(batches)
         group = self.optimiser.param_groups[0]
         scheduled = group["lr"]
         group["lr"] = ramp * scheduled
@@ -81,6 +79,26 @@ class Loop:
         self.task.model.eval()
         with torch.no_grad(), autocast(self.device, self.dtype):
             return self.task.score(split, most)
+
+    def _backward_within_memory(self, batches: list[Batch]) -> torch.Tensor:
+        model: Any = self.task.model
+        if not getattr(model, "recompute", True):
+            with suppress(torch.OutOfMemoryError):  # leaving the block frees the failed attempt's activations
+                return self._backward(batches)
+            model.recompute = True
+        return self._backward(batches)
+
+    def _backward(self, batches: list[Batch]) -> torch.Tensor:
+        self.task.model.train()
+        self.optimiser.zero_grad()
+        targets = max(1, sum(batch.targets for batch in batches))
+        mean = torch.zeros((), device=self.device)
+        for batch in batches:
+            with autocast(self.device, self.dtype):
+                share = batch.loss() / targets
+            self.scaler.scale(share).backward()
+            mean += share.detach()
+        return mean
 
     def _check(self) -> dict[str, Any]:
         most = self.settings.curve_samples

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedTokenizerFast
 
 from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Longformer
+from paperkit.models.packing import to_device
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.text import SPECIALS, Role
 from paperkit.training.batching import Blocks, chunks, with_cls
@@ -34,28 +34,31 @@ class MaskedLM:
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
-        return Batch(int(text.chosen.sum()), lambda: F.cross_entropy(*self._predict(text), reduction="sum"))
+        ids, lengths, masked, truth = self._inputs(text)
+        device = self.device
+        return Batch(
+            len(truth), lambda: self.model.loss(to_device(ids, device), lengths, masked, to_device(truth, device))
+        )
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         passages = fixed_passages(self.documents, split, self.objective, most)
         totals = np.zeros((3, len(Role)))
         for some in chunks(np.arange(len(passages)), max(1, int(_SCORED_TOGETHER / passages.lengths.mean()))):
             text = mask_for_scoring(self.documents, passages[some], self.objective)
-            logits, truth = self._predict(text)
+            ids, lengths, masked_rows, hidden = self._inputs(text)
+            logits = self.model(to_device(ids, self.device), lengths, masked_rows).float()
+            truth = to_device(hidden, self.device)
             losses, correct = F.cross_entropy(logits, truth, reduction="none"), logits.argmax(dim=1) == truth
             for total, weights in zip(totals, (None, correct.cpu().numpy(), losses.cpu().numpy()), strict=True):
                 total += np.bincount(text.roles[text.chosen], weights, len(Role))
         masked, right, loss = totals
         return {"loss": float(loss.sum() / max(masked.sum(), 1)), "masked": masked.tolist(), "correct": right.tolist()}
 
-    def _predict(self, text: MaskedText) -> tuple[Tensor, Tensor]:
+    def _inputs(self, text: MaskedText) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The ids and lengths of blocks with [CLS], the masked rows, and what they hide."""
         lengths = Blocks(text.lengths, text.lengths).cut(self.model.block - 1).lengths
         masked = np.flatnonzero(with_cls(text.chosen, lengths, False))
-        ids, rows, truth = (
-            torch.as_tensor(array, device=self.device)
-            for array in (with_cls(text.shown, lengths), masked, text.truth[text.chosen])
-        )
-        return self.model(ids, lengths + 1, rows).float(), truth
+        return with_cls(text.shown, lengths), lengths + 1, masked, text.truth[text.chosen]
 
     def save(self, folder: Path) -> None:
         """A folder that `AutoModelForMaskedLM` and `AutoTokenizer` open."""

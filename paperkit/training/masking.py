@@ -47,7 +47,9 @@ def whole_documents(documents: Documents, split: str) -> Blocks:
 
 
 def fixed_passages(documents: Documents, split: str, objective: MaskedTokens, most: int | None) -> Blocks:
+    """As many tokens as `most` full passages hold, so that a log of short documents is scored as precisely."""
     passages = whole_documents(documents, split).cut(objective.passage)
+    most = most and round(most * objective.passage / passages.lengths.mean())
     return passages[fixed_subset(np.arange(len(passages)), most)]
 
 

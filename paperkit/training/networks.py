@@ -10,7 +10,7 @@ import torch
 from paperkit.errors import PaperkitError
 from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
 from paperkit.tokenizers.datasets import Documents, Sessions
-from paperkit.training.devices import pick_device, pick_dtype
+from paperkit.training.devices import keep_freed_memory, pick_device, pick_dtype
 from paperkit.training.engagement import Engagement
 from paperkit.training.loop import Loop
 from paperkit.training.spec import MaskedTokens, RunSpec, SessionCount
@@ -35,6 +35,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
         raise PaperkitError(f"The spec of {spec.name} needs an optimisation.")
     device = pick_device()
     dtype = pick_dtype(device, settings.precision)
+    keep_freed_memory()
     with _threads(settings.cpu_threads):
         task = build_task(spec, device)
         loop = Loop(task, settings, device, dtype)

@@ -15,7 +15,7 @@ class MaskedTokens:
 
     share: float = 0.15
     passage: int
-    scored: int | None = None  # the most passages that score a finished model; None is all
+    scored: int | None = None  # the most full passages' worth of tokens that score a model; None is all
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@ import numpy as np
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from transformers import LongformerForMaskedLM
 
 from paperkit.analysis.embeddings import max_pool
 from paperkit.models.configs import LongformerShape
@@ -9,12 +10,13 @@ from paperkit.models.longformer import Longformer
 from paperkit.tokenizers.arrays import offsets_of
 from paperkit.tokenizers.text import CLS, SPECIALS
 from paperkit.training.batching import Blocks
-from tests.reference.padded import assert_same_outputs_and_gradients, longformer_logits
+from tests.reference import longformer as plain
+from tests.reference.parity import assert_same_outputs_and_gradients
 
 
 def build(windows=(4, 8), global_attention=True):
     torch.manual_seed(0)
-    shape = LongformerShape(layers=3, heads=2, width=16, block=80, windows=windows, global_attention=global_attention)
+    shape = LongformerShape(layers=3, heads=2, width=16, block=300, windows=windows, global_attention=global_attention)
     model = Longformer.build(shape, vocabulary=30).eval()
     for weight in model.parameters():  # biases start at zero, which would hide a mistake in them
         weight.data += 0.2 * torch.randn_like(weight)
@@ -27,17 +29,51 @@ def blocks(lengths):
     return ids, np.array(lengths)
 
 
-@given(
-    st.lists(st.integers(1, 80), min_size=1, max_size=4), st.sampled_from([(4,), (4, 8), (8, 40), (64,)]), st.booleans()
-)
-@example([80, 1, 17], (4, 8), True)
-def test_it_matches_the_stock_model_on_a_padded_batch(lengths, windows, global_attention):
+LENGTHS = st.lists(st.integers(1, 80) | st.integers(1, 300), min_size=1, max_size=5)
+WINDOWS = st.sampled_from([(4,), (4, 8), (6, 18), (8, 40), (64,), (100,), (290,)])
+
+
+@given(LENGTHS, WINDOWS, st.booleans(), st.sampled_from([0.02, 0.15, 1.0]))
+@example([80, 1, 17], (4, 8), True, 0.15)
+@example([299, 257], (290,), True, 0.15)
+@example([3] * 50, (64,), True, 1.0)
+@example([128], (6, 18), False, 0.02)
+def test_it_matches_the_stock_model_on_a_padded_batch(lengths, windows, global_attention, share):
     model = build(windows, global_attention)
     ids, lengths = blocks(lengths)
-    masked = torch.arange(0, len(ids), 3)
-    assert_same_outputs_and_gradients(
-        model, model(ids, lengths, masked), longformer_logits(model, ids, lengths)[masked]
-    )
+    rows = np.random.default_rng(0).permutation(len(ids))[: 1 + int(share * len(ids))]
+    assert_same_outputs_and_gradients(model, model(ids, lengths, rows), plain.logits(model, ids, lengths)[rows])
+
+
+@given(LENGTHS, WINDOWS, st.booleans())
+def test_embeddings_match_the_stock_models(lengths, windows, global_attention):
+    model = build(windows, global_attention)
+    ids, lengths = blocks(lengths)
+    ours = max_pool(model, ids.numpy(), Blocks(offsets_of(lengths)[:-1] + 1, lengths - 1))
+    np.testing.assert_allclose(ours, plain.max_pool(model, ids, lengths), atol=1e-4)
+
+
+def test_the_loss_is_the_stock_models_on_every_route(route):
+    model = build((8, 40))
+    ids, lengths = blocks([131, 7, 290])
+    masked = np.setdiff1d(np.arange(0, len(ids), 3), offsets_of(lengths))
+    truth = torch.randint(30, (len(masked),))
+    theirs = plain.loss(model, ids, lengths, torch.as_tensor(masked), truth)
+    assert_same_outputs_and_gradients(model, model.loss(ids, lengths, masked, truth) / len(masked), theirs)
+
+
+def test_a_batch_with_nothing_masked_has_no_loss():
+    assert build().loss(*blocks([5]), np.zeros(0, int), torch.zeros(0, dtype=torch.long)) == 0
+
+
+def test_weights_load_into_the_stock_model_and_back(tmp_path):
+    model, (ids, lengths) = build(), blocks([21])
+    model.save(tmp_path / "ours")
+    stock = LongformerForMaskedLM.from_pretrained(tmp_path / "ours")
+    expected = model(ids, lengths, np.arange(21))
+    torch.testing.assert_close(stock(**plain.padded(model, ids, lengths)).logits[0], expected, atol=1e-4, rtol=1e-4)
+    stock.save_pretrained(tmp_path / "theirs")
+    assert torch.equal(Longformer.load(tmp_path / "theirs")(ids, lengths, np.arange(21)), expected)
 
 
 def test_a_players_embedding_ignores_the_rest_of_the_batch():

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from paperkit import read_events
@@ -9,7 +11,8 @@ from paperkit.models.configs import Features, MLPShape, StructformerShape
 from paperkit.models.event_tokens import EventTokens
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.training.engagement import build_network, features_of
-from tests.reference.padded import assert_same_outputs_and_gradients, mlp_outputs, structformer_outputs
+from tests.reference.parity import assert_same_outputs_and_gradients
+from tests.reference.structformer import PaddedStructformer, mlp_outputs
 
 FEATURES = Features(rows=9, slots=(1, 3), numbers=2)
 MLP = MLPShape(hidden=(8, 8), width=8, category_width=4)
@@ -20,13 +23,25 @@ LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=7)
 def case(shape, lengths):
     torch.manual_seed(0)
     model = build_network(shape, FEATURES, outputs=3)
+    for name, weight in model.named_parameters():
+        if "bias" in name:  # some start at zero, which would hide a mistake in them
+            weight.data += 0.2 * torch.randn_like(weight)
     return model, (torch.randint(0, 9, (sum(lengths), 4)), torch.randn(sum(lengths), 2), np.array(lengths))
 
 
-@given(LENGTHS)
-def test_the_transformer_matches_stock_layers_on_a_padded_batch(lengths):
-    model, batch = case(TRANSFORMER, lengths)
-    assert_same_outputs_and_gradients(model, model(*batch), structformer_outputs(model, TRANSFORMER, *batch))
+@given(LENGTHS, st.integers(1, 3), st.sampled_from([1, 2, 4]))
+@example([511, 1], 2, 2)
+def test_the_transformer_matches_stock_layers_on_a_padded_batch(lengths, layers, heads):
+    shape = replace(TRANSFORMER, layers=layers, heads=heads)
+    model, batch = case(shape, lengths)
+    stock = PaddedStructformer(model, shape)
+    assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
+
+
+def test_the_transformer_matches_on_every_route(route):
+    model, batch = case(TRANSFORMER, [70, 3, 41, 40, 9])
+    stock = PaddedStructformer(model, TRANSFORMER)
+    assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
 
 
 @given(LENGTHS)

@@ -69,7 +69,8 @@ def test_an_optimiser_step_through_the_paper_recipe(log, model):
     lengths = task.blocks.lengths if model in TEXT.sizes else task.lengths[task.fit]
     shortest = np.argsort(lengths)[: settings.batch * settings.accumulation]  # a whole step, but a quick one
     before = [weight.detach().clone() for weight in task.model.parameters()]
-    loss = Loop(task, settings, CPU, torch.float32).step(shortest, epoch=0)
+    loop = Loop(task, settings, CPU, torch.float32)
+    loss = loop.update(loop.gather(shortest, epoch=0))
     moves = [(new - old).abs().max().item() for new, old in zip(task.model.parameters(), before, strict=True)]
     assert torch.isfinite(loss)
     assert np.median(moves) == pytest.approx(settings.rate, rel=0.05)  # Adam's first step is its rate

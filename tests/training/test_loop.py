@@ -19,6 +19,10 @@ def loop_of(spec, dtype=torch.float32, device=CPU):
     return Loop(build_task(spec, device), spec.optimisation, device, dtype)
 
 
+def step(loop, samples):
+    return loop.update(loop.gather(np.arange(samples), 0))
+
+
 def gradients(loop):
     return [weight.grad for weight in loop.task.model.parameters()]
 
@@ -26,7 +30,7 @@ def gradients(loop):
 @pytest.mark.parametrize("model", MODELS)
 def test_accumulation_equals_one_large_batch(spec_of, model):
     whole, pieces = loop_of(spec_of(model, batch=11)), loop_of(spec_of(model, batch=3, accumulation=4))
-    torch.testing.assert_close(whole.step(np.arange(11), 0), pieces.step(np.arange(11), 0))
+    torch.testing.assert_close(step(whole, 11), step(pieces, 11))
     torch.testing.assert_close(gradients(whole), gradients(pieces))
 
 
@@ -38,9 +42,9 @@ def test_mixed_precision_follows_full_precision(spec_of, model, dtype, device):
         pytest.skip(f"this machine has no {device} device")
     full, mixed = loop_of(spec_of(model)), loop_of(spec_of(model), dtype, torch.device(device))
     assert mixed.scaler.is_enabled() == (dtype == torch.float16)
-    first = mixed.step(np.arange(8), 0).item()
-    assert first == pytest.approx(full.step(np.arange(8), 0).item(), rel=0.03)
-    assert min(mixed.step(np.arange(8), 0).item() for _ in range(12)) < first
+    first = step(mixed, 8).item()
+    assert first == pytest.approx(step(full, 8).item(), rel=0.03)
+    assert min(step(mixed, 8).item() for _ in range(12)) < first
 
 
 class Scripted:
