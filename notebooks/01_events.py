@@ -33,9 +33,9 @@ from paperkit.report.theme import COLOURS, card, shorten, wrap
 from paperkit.study import Study
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
 profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-columns = {}  # such as {"player": "uid"}, where a column is not detected
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## The log
@@ -43,7 +43,7 @@ columns = {}  # such as {"player": "uid"}, where a column is not detected
 # A study is a data set and a profile. Its log is a lazy view of Parquet files, sorted by player and time.
 
 # %%
-study = Study(data, profile, columns, notebook="01_events")
+study = Study(data, profile, settings, notebook="01_events")
 log = study.log("player2vec")
 study.say(study.source("player2vec"))
 pd.Series(log.summary(), name="read").to_frame()

@@ -38,9 +38,9 @@ from paperkit.tokenizers.text import UNK, Role
 from paperkit.training.engagement import features_of
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
 profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-columns = {}  # such as {"player": "uid"}, where a column is not detected
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Events as text
@@ -48,7 +48,7 @@ columns = {}  # such as {"player": "uid"}, where a column is not detected
 # Players are split first, 67 to 33. The bins and the vocabulary are fitted on the training players alone.
 
 # %%
-study = Study(data, profile, columns, notebook="02_tokenization")
+study = Study(data, profile, settings, notebook="02_tokenization")
 log = study.log("player2vec")
 documents = study.profile.player2vec.prepare(log)
 text_tokenizer, description = documents.tokenizer, log.description
@@ -81,7 +81,7 @@ raw = log.raw_sample().filter(pl.col("row").is_in(best["row"][0].implode()))
 retained = stages.retain_events(raw.lazy(), description.events).collect()
 slim = stages.drop_fields(retained.lazy(), log.fields).collect()
 typed = stages.convert_values(slim.lazy(), log.fields, description.dictionary).collect()
-grouped = stages.group_and_sort(typed)
+grouped = stages.group_and_sort(typed, description.gap)
 text = " ".join(text_tokenizer.join_events(grouped)["text"])
 print(text)
 

@@ -37,12 +37,12 @@ from paperkit.training.masking import fixed_passages, mask_for_scoring
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
 profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-columns = {}  # such as {"player": "uid"}, where a column is not detected
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %%
-study = Study(data, profile, columns, notebook="03_player2vec")
+study = Study(data, profile, settings, notebook="03_player2vec")
 recipe = study.profile.player2vec
 documents = recipe.prepare(study.log("player2vec"))
 study.say(study.source("player2vec"))

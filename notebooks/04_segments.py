@@ -36,9 +36,9 @@ from paperkit.study import Study
 from paperkit.training.runs import train
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
 profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-columns = {}  # such as {"player": "uid"}, where a column is not detected
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## One vector a player
@@ -47,7 +47,7 @@ columns = {}  # such as {"player": "uid"}, where a column is not detected
 # player's embedding.
 
 # %%
-study = Study(data, profile, columns, notebook="04_segments")
+study = Study(data, profile, settings, notebook="04_segments")
 recipe = study.profile.player2vec
 run = train(recipe.spec(recipe.prepare(study.log("player2vec")), recipe.largest, recipe.seeds[0]))
 

@@ -36,9 +36,9 @@ from paperkit.training.engagement import build_network, features_of
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or the path of a log
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
 profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-columns = {}  # such as {"player": "uid"}, where a column is not detected
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Samples and labels
@@ -47,7 +47,7 @@ columns = {}  # such as {"player": "uid"}, where a column is not detected
 # validation, and a tenth of the rest (`tune`) to choose checkpoints and LightGBM's settings.
 
 # %%
-study = Study(data, profile, columns, notebook="05_structformer")
+study = Study(data, profile, settings, notebook="05_structformer")
 recipe = study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
 samples = sessions.tokens.samples.to_pandas().assign(count=session_counts(sessions.tokens.samples, recipe.counting))

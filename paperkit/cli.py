@@ -6,11 +6,29 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from paperkit.errors import PaperkitError
-from paperkit.events.reading import read_events
+from paperkit.events.display import as_facts, printable
+from paperkit.events.drafting import draft_description
+from paperkit.events.log import EventLog
+from paperkit.events.public import PUBLIC_LOGS
+from paperkit.events.reading import locate, read_events
 
-_ROLES = ("player", "time", "event")
+_READING: dict[str, dict[str, Any]] = {
+    **{
+        role: {"metavar": "COLUMN", "help": f"the {role} column, if it is not detected"}
+        for role in ("player", "time", "event")
+    },
+    "timezone": {"metavar": "ZONE", "help": "of times that have none, such as Europe/Berlin; otherwise they are UTC"},
+    "day_first": {"action": argparse.BooleanOptionalAction, "help": "whether 01/02/2024 is the first of February"},
+    "time_format": {"metavar": "FORMAT", "help": "a pattern such as %%d/%%m/%%Y, or a unit: s, ms, us or ns"},
+    "decimal": {"metavar": "MARK", "help": 'the decimal mark, "." or ",", where the numbers do not show it'},
+    "encoding": {"metavar": "NAME", "help": "of text files, such as cp1251"},
+    "session_gap": {"metavar": "GAP", "help": "the pause that starts a session; by default 15m"},
+    "skip_broken": {"action": "store_const", "const": True, "help": "count broken lines instead of stopping"},
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.command(arguments))
     except (PaperkitError, PermissionError) as error:
-        print(f"paperkit: {error}", file=sys.stderr)
+        print(f"paperkit: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("paperkit: stopped. Finished runs are kept.", file=sys.stderr)
@@ -30,11 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="paperkit", description="Model game players from event logs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    log_help = "simulated, a file, a folder, a glob, or a .toml that describes a log"
+    log_help = f"a file, a folder, a glob, a .toml that describes a log, simulated, or one of {', '.join(PUBLIC_LOGS)}"
 
     inspect = commands.add_parser("inspect", help="say what is read from a log")
     inspect.add_argument("log", metavar="LOG", help=log_help)
-    inspect.add_argument("--json", action="store_true", help="print JSON")
+    output = inspect.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print JSON")
+    output.add_argument("--toml", nargs="?", const="", metavar="FILE", help="write a description to edit, or print it")
     inspect.set_defaults(command=_inspect)
 
     reproduce = commands.add_parser("reproduce", help="run the papers' notebooks (make reproduce)")
@@ -48,34 +68,49 @@ def _parser() -> argparse.ArgumentParser:
     for command in (reproduce, publish):
         command.add_argument("--data", default="", help=log_help)
     for command in (inspect, reproduce):
-        for role in _ROLES:
-            command.add_argument(f"--{role}", metavar="COLUMN", help=f"the {role} column, if it is not detected")
+        reading = command.add_argument_group("reading the log")
+        for name, options in _READING.items():
+            reading.add_argument(f"--{name.replace('_', '-')}", **options)
     return parser
 
 
-def _columns(arguments: argparse.Namespace) -> dict[str, str]:
-    return {role: name for role in _ROLES if (name := getattr(arguments, role))}
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Make passes an empty value for a variable that is not set."""
+    return {name: value for name in _READING if (value := getattr(arguments, name)) not in (None, "")}
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    if arguments.log == "simulated":
-        from paperkit.study import Study
+    source = arguments.log
+    if source == "simulated":
+        from paperkit.events.simulator.writing import simulated_description
+        from paperkit.papers.profiles import LAPTOP
 
-        log = Study(columns=_columns(arguments)).log("player2vec")
+        source = str(simulated_description(LAPTOP.player2vec.population))
+    log = read_events(source, **_settings(arguments))
+    if arguments.toml is not None:
+        _describe(log, source, arguments.toml)
     else:
-        log = read_events(arguments.log, **_columns(arguments))
-    facts = {**log.summary(), **log.report}
-    if arguments.json:
-        fields = {field.name: {"kind": field.kind, "reason": field.reason} for field in log.fields}
-        print(json.dumps({**facts, "fields": fields}, indent=1))
-        return 0
-    for name, value in facts.items():
-        text = ", ".join(f"{k}: {v}" for k, v in value.items()) or "none" if isinstance(value, dict) else value
-        print(f"{name.replace('_', ' '):20} {text}")
-    print()
-    for field in log.fields:
-        print(f"{field.name:30} {field.kind:9} {field.reason}")
+        print(json.dumps(as_facts(log), indent=1) if arguments.json else log)
     return 0
+
+
+def _describe(log: EventLog, source: str, target: str) -> None:
+    """A printed description could be saved anywhere, so its path is absolute."""
+    path, _ = locate(source)
+    if isinstance(path, Path):
+        path, folder = path.resolve(), Path(target).resolve().parent
+        path = (path.relative_to(folder) if target and path.is_relative_to(folder) else path).as_posix()
+    if not target:
+        print(draft_description(log, path), end="")
+        return
+    try:
+        with Path(target).open("x", encoding="utf-8") as file:
+            file.write(draft_description(log, path))
+    except OSError as error:
+        raise PaperkitError(
+            f"Cannot write {target}: {error.strerror}. Name a new file in an existing folder."
+        ) from None
+    print(f"{log}\n\nWrote {target}")
 
 
 def _reproduce(arguments: argparse.Namespace) -> int:
@@ -83,7 +118,7 @@ def _reproduce(arguments: argparse.Namespace) -> int:
 
     data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
     profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
-    return 0 if reproduce(data, profile, _columns(arguments), arguments.only) else 1
+    return 0 if reproduce(data, profile, _settings(arguments), arguments.only) else 1
 
 
 def _publish(arguments: argparse.Namespace) -> int:

@@ -24,7 +24,7 @@ _PAGES = ("README.md", "docs/real-logs.md")
 def publish(data: str) -> None:
     """A page gets a study's tables between `<!-- results: NAME -->` and `<!-- end -->`."""
     study = Study(data)
-    name = study.folder.name.partition("-")[0]
+    name = study.name
     executed = {path: _finished(path, study) for path in find_notebooks(study.root)}
     block = re.compile(rf"(<!-- results: {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
     pages = {path: text for page in _PAGES if block.search(text := (path := study.root / page).read_text("utf-8"))}

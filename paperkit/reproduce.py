@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import jupytext
 import papermill
@@ -13,6 +14,7 @@ from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from paperkit.errors import PaperkitError, listing
+from paperkit.events.display import printable
 from paperkit.study import Study
 
 _PAPERS = ("player2vec", "structformer")
@@ -30,9 +32,9 @@ def find_notebooks(root: Path, only: str = "") -> list[Path]:
     return [path for path in notebooks if not wanted or path.name.startswith(wanted)]
 
 
-def reproduce(data: str, profile: str, columns: dict[str, str], only: str) -> bool:
+def reproduce(data: str, profile: str, settings: dict[str, Any], only: str) -> bool:
     """Whether every notebook ran to its end."""
-    study = Study(data, profile, columns)
+    study = Study(data, profile, settings)
     notebooks = find_notebooks(study.root, only)
     if not study.is_simulated:
         _describe_data(study)
@@ -42,7 +44,7 @@ def reproduce(data: str, profile: str, columns: dict[str, str], only: str) -> bo
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.environ.setdefault("TQDM_MININTERVAL", "1" if sys.stderr.isatty() else "30")
-    parameters: dict[str, object] = {"data": data, "profile": profile, "columns": columns}
+    parameters: dict[str, object] = {"data": data, "profile": profile, "settings": settings}
     finished = all(_execute(path, study.folder / "notebooks", parameters) for path in notebooks)
     if finished:
         print(f"Open {os.path.relpath(study.folder / 'index.html')}")
@@ -57,6 +59,10 @@ def _describe_data(study: Study) -> None:
     )
     for reason, count in log.report["dropped"].items():
         print(f"Dropped {count:,} rows: {reason}")
+    for name, reason in log.report["skipped_files"].items():
+        print(printable(f"Skipped {name}: {reason}"))
+    for note in log.report["notes"]:
+        print(printable(note))
     for paper in _PAPERS:
         print(f"{paper}. {study.source(paper)}")
 

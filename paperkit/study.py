@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -14,8 +15,9 @@ import polars as pl
 from IPython.display import Markdown, display
 
 from paperkit import store
-from paperkit.errors import PaperkitError, Unsupported
+from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.log import EventLog
+from paperkit.events.public import is_public
 from paperkit.events.reading import read_events
 from paperkit.events.simulator import simulated_log, simulated_truth
 from paperkit.papers.player2vec import Player2Vec
@@ -30,21 +32,27 @@ _FEWEST_PLAYERS = 3  # one each to fit, tune and validate
 
 
 class Study:
-    """`data` is `simulated` or anything that `read_events` takes by path; `columns` names player, time or event."""
+    """`data` is `simulated` or anything that `read_events` takes as text, and `settings` are its arguments."""
 
     def __init__(
-        self, data: str = SIMULATED, profile: str = "laptop", columns: dict[str, str] | None = None, notebook: str = ""
+        self, data: str = SIMULATED, profile: str = "laptop", settings: dict[str, Any] | None = None, notebook: str = ""
     ) -> None:
         self.profile = get_profile(profile)
         self.root = store.study_root() or Path.cwd()
         self.notebook = notebook
-        self._columns = columns or {}
+        self._settings = settings or {}
         self._logs: dict[str, EventLog] = {}
         self._path = None if data == SIMULATED else _resolve(data, self.root)
-        if self._path is None and self._columns:
-            raise PaperkitError("Columns were named, but no log. Add DATA=<path>, or leave the column names out.")
+        if self._path is None and self._settings:
+            raise PaperkitError(
+                f"There is no log to apply {listing(self._settings)} to. Add DATA=<path>, or drop that."
+            )
         figures = Path(os.environ.get("PAPERKIT_FIGURES") or self.root / "figures")
-        self.folder = figures / f"{_folder_name(self._path)}-{profile}"
+        self.name = (
+            re.sub(r"[^\w-]+", "_", self._path.name.partition(".")[0]).strip("_") or "log" if self._path else data
+        )
+        place = f"-{store.digest(str(self._path))[:6]}" if self._path and self._path.is_absolute() else ""
+        self.folder = figures / f"{self.name}{place}-{profile}"
         use_theme()
 
     @property
@@ -115,7 +123,7 @@ class Study:
     @cached_property
     def _whole(self) -> EventLog:
         assert self._path
-        log = read_events(self._path, **self._columns)
+        log = read_events(self._path, **self._settings)
         if log.players.height < _FEWEST_PLAYERS:
             raise PaperkitError(
                 f"{self._path.name} has {log.players.height} players in column {log.report['columns']['player']!r}, "
@@ -131,11 +139,6 @@ class Study:
 def _resolve(data: str, root: Path) -> Path:
     """JupyterLab runs in `notebooks/`, so a relative path that is not found there is taken from the study's top."""
     path = Path(data).expanduser()
+    if is_public(data) and is_public(data, root):
+        return path  # a name, and the only path that stays relative
     return (path if path.exists() else root / path).resolve()
-
-
-def _folder_name(path: Path | None) -> str:
-    if path is None:
-        return SIMULATED
-    stem = re.sub(r"[^\w-]+", "_", path.name.partition(".")[0]).strip("_") or "log"
-    return f"{stem}-{store.digest(str(path))[:6]}"

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -8,14 +7,6 @@ from paperkit import reproduce
 from paperkit.cli import main
 
 CSV = "who,time,event\na,1709287200,go\nb,1709287260,go\n,1709287260,go\n"
-
-
-def test_inspect(tmp_path, capsys):
-    (tmp_path / "log.csv").write_text(CSV)
-    assert main(["inspect", str(tmp_path / "log.csv"), "--player", "who", "--json"]) == 0
-    facts = json.loads(capsys.readouterr().out)
-    assert (facts["events"], facts["sessions"], facts["start"]) == (2, 2, "2024-03-01T10:00:00Z")
-    assert facts["dropped"] == {"no player": 1}
 
 
 @pytest.mark.parametrize(

@@ -1,46 +1,102 @@
-"""One raw cell as text, as a number or as a list, the same whichever container it came from."""
+"""One raw cell as text, as an id or as a list, the same whichever container it came from."""
+
+from collections.abc import Callable
 
 import polars as pl
 
-_MISSING = ["", "NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan", "\\N"]
-NO_NUMBER = ["NA", "None", "-", "?"]  # missing among numbers, but real among categories
-_LIST_ITEM = r'"(?:[^"\\]|\\.)*"|[^\s,\[\]][^,\[\]]*'
+_SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+_MISSING = [
+    "",
+    "NULL",
+    "null",
+    "Null",
+    "(null)",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "NaT",
+    "<NA>",
+    "\\N",
+    *_SPREADSHEET_ERRORS,
+]
+NOTHING = ["NA", "None", "undefined", "-", "?"]  # missing among ids, times and numbers, but real among categories
+_TRUTHS = {spelling: word for word in ("true", "false") for spelling in (word.upper(), word.title())}
+_LIST_ITEM = r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,\[\]][^,\[\]]*"""
 
 
 def is_sequence(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.List | pl.Array)
 
 
-def as_text(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Trimmed, without the quotes that JSON left on it, and null where the file spells out a missing value."""
-    if dtype == pl.Binary:  # text stored as bytes, or else an id such as a UUID
-        return cell.map_elements(_decode, pl.String)
-    text = cell.cast(pl.String)
-    if dtype.is_integer():
-        return text
-    if dtype.is_float():  # whole numbers turn into floats beside a missing value
-        text = text.str.strip_suffix(".0")
-    else:
-        text = text.str.strip_chars().str.replace(r'(?s)^"(.*)"$', "$1")
-    return text.replace(_MISSING, [None] * len(_MISSING))
+def by_distinct(cell: pl.Expr, convert: Callable[[pl.Expr], pl.Expr], dtype: pl.DataType) -> pl.Expr:
+    """`convert(cell)`, worked out once for each distinct value of a batch."""
+
+    def run(cells: pl.Series) -> pl.Series:
+        distinct = cells.unique().alias("cell")
+        converted = distinct.to_frame().select(convert(pl.col("cell")).cast(dtype)).to_series()
+        if cells.dtype == dtype and converted.equals(distinct):
+            return cells
+        lookup = pl.DataFrame({"cell": distinct, "converted": converted})
+        return cells.to_frame("cell").join(lookup, on="cell", how="left", maintain_order="left")["converted"]
+
+    return cell.map_batches(run, dtype, is_elementwise=True)
 
 
-def _decode(raw: bytes) -> str:
+def decode(raw: bytes) -> str:
+    """Text stored as bytes, or else an id such as a UUID."""
     try:
         return raw.decode()
     except UnicodeDecodeError:
         return raw.hex()
 
 
-def as_number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Null where the cell is no finite number."""
-    number = (cell if dtype.is_numeric() else as_text(cell, dtype)).cast(pl.Float64, strict=False)
-    return pl.when(number.is_finite()).then(number)
+def spelt(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A typed cell as a CSV file would have it."""
+    if dtype == pl.Binary:
+        return by_distinct(cell, lambda raw: raw.map_elements(decode, pl.String), pl.String())
+    if is_sequence(dtype):
+        return pl.struct(list=cell).struct.json_encode().str.slice(len('{"list":')).str.head(-1)
+    if dtype == pl.Duration:
+        return (cell.dt.total_microseconds() / 1e6).cast(pl.String)
+    text = cell.cast(pl.String)
+    return text.str.strip_suffix(".0") if dtype.is_float() else text  # whole numbers turn to floats beside a null
+
+
+def tidied(text: pl.Expr) -> pl.Expr:
+    """Trimmed, without the quotes that JSON left on it, and null where the file spells out a missing value."""
+    text = text.str.normalize("NFC").str.replace_many({"\xa0": " ", "\0": "", "\u200b": ""}).str.strip_chars()
+    return text.str.replace(r'(?s)^"([^"]*)"$', "$1").replace(_MISSING, [None] * len(_MISSING))
+
+
+def filled(text: pl.Expr) -> pl.Expr:
+    """As `tidied`, for a cell where no word is a value."""
+    return tidied(text).replace(NOTHING, [None] * len(NOTHING))
+
+
+def as_text(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_integer():
+        return cell.cast(pl.String)
+    return by_distinct(spelt(cell, dtype), lambda text: tidied(text).replace(_TRUTHS), pl.String())
+
+
+def as_id(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return cell.cast(pl.String) if dtype.is_integer() else by_distinct(spelt(cell, dtype), filled, pl.String())
 
 
 def as_list(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """A list of text, from a real list or from text such as `[703, 1801]`."""
+    """A list of text, from a real list or from text such as `[703, 1801]` or `sword|shield`."""
     if isinstance(dtype, pl.List) and dtype.inner.is_integer():
         return cell.cast(pl.List(pl.String)).list.drop_nulls()
-    items = cell.cast(pl.List(pl.String)) if is_sequence(dtype) else as_text(cell, dtype).str.extract_all(_LIST_ITEM)
-    return items.list.eval(as_text(pl.element(), pl.String())).list.drop_nulls()
+    if isinstance(dtype, pl.List | pl.Array):
+        inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+        return cell.cast(pl.List(inner)).list.eval(tidied(spelt(pl.element(), inner))).list.drop_nulls()
+    return by_distinct(spelt(cell, dtype), _split, pl.List(pl.String))
+
+
+def _split(text: pl.Expr) -> pl.Expr:
+    text, item = tidied(text), pl.element()
+    items = pl.when(text.str.starts_with("[")).then(text.str.extract_all(_LIST_ITEM))
+    from_json = pl.when(item.str.starts_with('"')).then(item.str.json_path_match("$"))
+    unquoted = pl.coalesce(from_json, item.str.replace("^'(.*)'$", "$1"))
+    return items.otherwise(text.str.extract_all("[^,;|]+")).list.eval(tidied(unquoted)).list.drop_nulls()

@@ -1,28 +1,93 @@
-"""What a user can say about a log in a `.toml` file (docs/your-data.md)."""
+"""What a user can say about a log, in a `.toml` file or as arguments (docs/your-data.md)."""
 
+import codecs
+import re
 import tomllib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
+from paperkit.events.layouts import LAYOUTS
 
 KINDS = ("number", "category", "list", "clock", "ignore")
+_GAP = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
 class Description:
     """Every setting is optional: what is not named is detected, and what is not filtered is kept."""
 
-    player: str | None = None
+    layout: str | None = None
+    player: str | list[str] | None = None
     time: str | None = None
-    event: str | None = None
+    date: str | None = None
+    event: str | list[str] | None = None
+    event_id: str | list[str] | None = None
     time_format: str | None = None
+    timezone: str | None = None
+    day_first: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_broken: bool = False
+    skip_files: list[str] = field(default_factory=list)
+    session_gap: str = "15m"  # player2vec §3.1
     events: list[str] | None = None
     fields: list[str] | None = None
     kinds: dict[str, str] = field(default_factory=dict)
     dictionary: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def gap(self) -> timedelta:
+        found = _GAP.fullmatch(self.session_gap)
+        assert found
+        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+
+    def named(self, role: str) -> list[str] | None:
+        """The role's columns, best first. None leaves them to detection, and an empty list says that there are none."""
+        value = getattr(self, role)
+        return [name for name in [value] if name] if isinstance(value, str) else value
+
+    def updated(self, settings: dict[str, Any], where: str = "") -> "Description":
+        for name, value in settings.items():
+            if name not in _SETTINGS:
+                raise PaperkitError(
+                    f"Found the unknown setting {name!r}{where}. The settings are {listing(_SETTINGS)}."
+                )
+            is_valid, expected = _SETTINGS[name]
+            if not is_valid(value):
+                raise PaperkitError(f"The setting {name!r}{where} must be {expected}, and is {value!r:.200}.")
+        return replace(self, **settings)
+
+
+def advice(setting: str, value: str | bool = True) -> str:
+    """How to give a setting, for the end of a message."""
+    flag = setting.replace("_", "-")
+    if isinstance(value, bool):
+        return f"set {setting} = {str(value).lower()} in a .toml description (--{'' if value else 'no-'}{flag})"
+    return f'set {setting} = "{value}" in a .toml description (--{flag} "{value}")'
+
+
+def load_description(path: Path) -> tuple[str, dict[str, Any]]:
+    """Where the file says that the log is, and its other settings, checked."""
+    raw = path.read_bytes()
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        settings = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise PaperkitError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    store.check_format(settings.pop("format", store.FORMAT), path)
+    source = settings.pop("path", None)
+    Description().updated(settings, f" in {path}")
+    if not isinstance(source, str):
+        raise PaperkitError(f'{path} does not say where the log is. Add a first line such as: path = "events.csv"')
+    return source, settings
 
 
 def _is_text(value: Any) -> bool:
@@ -41,27 +106,34 @@ def _is_dictionary(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(v, dict) and _is_names([*v.values()]) for v in value.values())
 
 
-_SETTINGS = {
-    **dict.fromkeys(("path", "player", "time", "event", "time_format"), (_is_text, "text in quotes")),
-    **dict.fromkeys(("events", "fields"), (_is_names, "a list of names in quotes")),
+def _is_gap(value: Any) -> bool:
+    return _is_text(value) and (found := _GAP.fullmatch(value)) is not None and float(found[1]) > 0
+
+
+def _accepted_by(attempt: Callable[[str], object]) -> Callable[[Any], bool]:
+    def is_valid(value: Any) -> bool:
+        try:
+            attempt(value)
+        except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError):
+            return False
+        return bool(value)
+
+    return is_valid
+
+
+_SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "layout": (lambda value: value in ("none", *LAYOUTS), f"one of {listing(('none', *LAYOUTS))}"),
+    **dict.fromkeys(("player", "event", "event_id"), (lambda v: _is_text(v) or _is_names(v), "a column or a list")),
+    **dict.fromkeys(("time", "date", "time_format"), (_is_text, "text in quotes")),
+    "timezone": (
+        _accepted_by(pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone),
+        'a zone such as "Europe/Berlin"',
+    ),
+    **dict.fromkeys(("day_first", "skip_broken"), (lambda value: isinstance(value, bool), "true or false")),
+    "decimal": (lambda value: value in (".", ","), '"." or ","'),
+    "encoding": (_accepted_by("a".encode), 'an encoding such as "cp1251"'),
+    "session_gap": (_is_gap, 'a length of time such as "90s", "15m" or "2h"'),
+    **dict.fromkeys(("skip_files", "events", "fields"), (_is_names, "a list of names in quotes")),
     "kinds": (_is_kinds, f"a table that gives fields one of the kinds {listing(KINDS)}"),
     "dictionary": (_is_dictionary, 'one table a field, such as [dictionary.item] with lines like 101 = "hammer"'),
 }
-
-
-def load_description(path: Path) -> tuple[Path, Description]:
-    """The log that the file points to, and what it says about it."""
-    try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise PaperkitError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    store.check_format(settings.pop("format", store.FORMAT), path)
-    for name, value in settings.items():
-        if name not in _SETTINGS:
-            raise PaperkitError(f"{path} has the unknown setting {name!r}. The settings are {listing(_SETTINGS)}.")
-        is_valid, expected = _SETTINGS[name]
-        if not is_valid(value):
-            raise PaperkitError(f"In {path}, {name!r} must be {expected}.")
-    if "path" not in settings:
-        raise PaperkitError(f'{path} does not say where the log is. Add a first line such as: path = "events.csv"')
-    return path.parent / Path(settings.pop("path")).expanduser(), Description(**settings)

@@ -1,18 +1,32 @@
 """The kind of each field, with the reason. The papers chose their fields by hand."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
+from typing import Any
 
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
-from paperkit.events.cells import NO_NUMBER, as_list, as_number, as_text, is_sequence
-from paperkit.events.description import Description
-from paperkit.events.times import ISO_START, as_time
+from paperkit.events.cells import as_id, as_list, as_text, is_sequence
+from paperkit.events.census import Census, take_census
+from paperkit.events.description import advice
+from paperkit.events.journal import Journal
+from paperkit.events.names import words
+from paperkit.events.numbers import as_number
+from paperkit.events.times import Clock
 
-_ID_NAME = re.compile(r"(?:^|[^A-Za-z])(?i:id|code|version)$|[a-z](?:Id|ID|Code|Version)$")
-_CLOCK_NAME = re.compile(r"time|date|(?:^|[^a-z])(?:ts|at)$", re.IGNORECASE)
+MODELLED = ("number", "category", "list")
+PERSONAL = "personal: "
+_ID_NAME = re.compile(r"(^|_)(ids?|[gu]uid|code|version|sku)$")
+_ROW_NAME = re.compile(
+    r"(^|_)(row|rowid|rn|index|idx|line|seq|sequence|serial|n|no|nr|num|number|key|pk)$|^(unnamed|column)|^$"
+)
+_SESSION_NAME = re.compile(r"(^|_)session(_?(id|uuid|key|num|number|no|count|index|idx))?$")
+_CLOCK_NAME = re.compile(r"time|date|stamp|(^|_)(ts|at)($|_)")
 _NEARLY_ALL = 0.95
+_ENOUGH = 20  # rows or players, before a pattern in them is more than chance
+_MOST_FIELDS = 256
 
 
 @dataclass(frozen=True)
@@ -22,110 +36,184 @@ class Field:
     kind: str
     reason: str
     item: int | None = None  # the place in a vector such as [x, y]
+    spelling: dict[str, Any] = field(default_factory=dict)  # of its numbers or times
 
     def read(self, dtype: pl.DataType) -> pl.Expr:
         cell = pl.col(self.column)
         if self.item is not None:
             cell, dtype = as_list(cell, dtype).list.get(self.item, null_on_oob=True), pl.String()
         if self.kind == "number":
-            return as_number(cell, dtype)
+            return as_number(cell, dtype, **self.spelling)
         if self.kind == "clock":
-            return as_time(cell, dtype)
-        return as_list(cell, dtype) if self.kind == "list" else as_text(cell, dtype)
+            return Clock(**self.spelling).read(cell, dtype)
+        if self.kind == "list":
+            return as_list(cell, dtype)
+        return as_text(cell, dtype).str.strip_suffix(".0") if self.spelling else as_text(cell, dtype)
 
 
-def infer_fields(rows: pl.LazyFrame, columns: list[str], description: Description) -> list[Field]:
-    """A decision for every column, from all its values."""
+def infer_fields(
+    rows: pl.LazyFrame, columns: list[str], envelope: dict[str, str], clock: Clock, journal: Journal
+) -> list[Field]:
+    """A decision for every column, from all its values. `envelope` has the columns that are a vendor's own."""
+    told = journal.description
     for setting in ("fields", "kinds", "dictionary"):
         known = [*columns, "event"] if setting == "dictionary" else columns
-        if unknown := [name for name in getattr(description, setting) or () if name not in known]:
+        if unknown := [name for name in getattr(told, setting) or () if name not in known]:
             raise PaperkitError(f"The setting {setting!r} names {listing(unknown)}. The fields are {listing(columns)}.")
-    return [field for column in columns for field in _decide(rows, column, description)]
+    chooser = _Chooser(rows, columns, envelope, replace(clock, time_format=None), journal)
+    fields = [field for column in columns for field in chooser.decide(column)]
+    inferred = [field for field in fields if field.kind in MODELLED and not chooser.is_asked_for(field.column)]
+    sparse = {f.name for f in sorted(inferred, key=lambda f: -chooser.census[f.column].present)[_MOST_FIELDS:]}
+    reason = f"not among the {_MOST_FIELDS} fields that most events have"
+    return [replace(field, kind="ignore", reason=reason) if field.name in sparse else field for field in fields]
 
 
-def _decide(rows: pl.LazyFrame, column: str, description: Description) -> list[Field]:
-    dtype = rows.collect_schema()[column]
-    if description.fields is not None and column not in description.fields:
-        return [Field(column, column, "ignore", "not among the fields to keep")]
-    if dtype == pl.Object or (isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_nested()):
-        return [Field(column, column, "ignore", "holds nested objects")]
-    if column in description.kinds:
-        return [Field(column, column, description.kinds[column], "named in the description")]
-    if is_sequence(dtype):
-        return _list_fields(rows, column, dtype)
-    if column in description.dictionary:
-        return [Field(column, column, "category", "has a dictionary")]
-    kind, reason = _scalar_kind(rows, column, dtype, asked_for=description.fields is not None)
-    return _list_fields(rows, column, dtype) if kind == "list" else [Field(column, column, kind, reason)]
+class _Chooser:
+    def __init__(
+        self, rows: pl.LazyFrame, columns: list[str], envelope: dict[str, str], clock: Clock, journal: Journal
+    ) -> None:
+        self._rows, self._envelope, self._clock, self._journal = rows, envelope, clock, journal
+        self._told, self._schema = journal.description, rows.collect_schema()
+        self.census = {column: take_census(rows, column) for column in columns}
+        numeric = [n for n in self.census.values() if _is_numeric(n)]
+        self._marks = [mark for mark in ".," if any(n.decimals[mark] for n in numeric)]
+
+    def is_asked_for(self, column: str) -> bool:
+        return column in (*(self._told.fields or ()), *self._told.kinds, *self._told.dictionary)
+
+    def decide(self, column: str) -> list[Field]:
+        n = self.census[column]
+        if self._told.fields is not None and column not in self._told.fields:
+            kind, reason = "ignore", f"{PERSONAL}{n.personal}" if n.personal else "not among the fields to keep"
+        elif column in self._told.kinds:
+            kind, reason = self._told.kinds[column], "named in the description"
+        elif not n.present:
+            kind, reason = "ignore", "always missing"
+        elif not self.is_asked_for(column) and (useless := self._why_useless(column, n)):
+            kind, reason = "ignore", useless
+        elif is_sequence(self._schema[column]) or n.lists > n.present / 2:
+            return self._list_fields(column)
+        else:
+            kind, reason = self._kind(column, n)
+        spelling = self._spelling(column, kind, n)
+        if kind == "number" and (spelling.get("decimal") == "," or n.decimals[","]):
+            reason += ", with decimal commas"
+        return [Field(column, column, kind, reason, spelling=spelling)]
+
+    def _why_useless(self, column: str, n: Census) -> str | None:
+        name, dtype = words(column), self._schema[column]
+        if n.personal:
+            return f"{PERSONAL}{n.personal}"
+        if column in self._envelope:
+            return f"{self._envelope[column]}'s own, not the game's"
+        if n.distinct == 1 and n.present == n.rows:
+            return "the same in every event"
+        if _SESSION_NAME.search(name):
+            return "names or counts sessions, which are what the models predict"
+        if is_sequence(dtype) or n.lists > n.present / 2:
+            return None
+        if n.shared <= n.present / 2 and self._share(as_id(pl.col(column), dtype) == pl.col("player")) >= _NEARLY_ALL:
+            return "a copy of the player id"
+        if re.search("(user|player|account)_?(id|[gu]uid)$", name):
+            return "a player's id"
+        if n.is_time:
+            return self._why_no_clock(column, n)
+        if n.dates >= _NEARLY_ALL * n.present:
+            return "a date or a time of day"
+        is_label = not self._is_quantity(column, n)
+        if n.distinct == n.rows and self._numbers_rows(name, n):
+            return "a row id"
+        if is_label and n.distinct > max(50, 0.9 * n.present):
+            return "nearly every value is different, like an id"
+        if not n.shared and n.owners >= _ENOUGH and (is_label or n.distinct == n.owners < n.present == n.whole):
+            return "no two players share a value, so it only tells them apart"
+        return None
+
+    def _why_no_clock(self, column: str, n: Census) -> str | None:
+        read = self._clock.read(pl.col(column), self._schema[column])
+        apart = (read - pl.col("time")).abs()
+        if self._share(apart < timedelta(seconds=1)) == 1 and self._share(apart == timedelta()) >= _NEARLY_ALL:
+            return "a copy of the time"
+        if self._share(apart < timedelta(days=2)) >= _NEARLY_ALL:
+            as_written = replace(self._clock, timezone=None).read(pl.col(column), self._schema[column])
+            is_day = self._share(as_written == as_written.dt.truncate("1d")) == 1
+            return "a copy of the time" if is_day or not self._is_clock(column, n) else None
+        if not self._is_clock(column, n) and not self._is_quantity(column, n) and n.distinct > 0.9 * n.present > 45:
+            return "nearly every value is different, like an id"
+        return None
+
+    @staticmethod
+    def _numbers_rows(name: str, n: Census) -> bool:
+        if _ID_NAME.search(name):
+            return n.rows >= _ENOUGH or bool(re.fullmatch(r"((row|record|event|log|message)_)?(id|[gu]uid)", name))
+        if n.whole < n.rows:
+            return not n.numbers and n.rows >= _ENOUGH
+        assert n.highest is not None and n.lowest is not None
+        return bool(_ROW_NAME.search(name)) or (n.rows >= 10 * _ENOUGH and n.highest - n.lowest < 1.05 * n.rows)
+
+    def _kind(self, column: str, n: Census) -> tuple[str, str]:
+        if column in self._told.dictionary:
+            return "category", "has a dictionary"
+        if self._is_clock(column, n):
+            return "clock", "a second clock"
+        if n.distinct == 1:  # standardised, a number with one value could not be told from a missing one
+            return "category", "one value, which marks some events"
+        if self._is_quantity(column, n):
+            others = n.present - n.numbers
+            return (
+                "number",
+                f"numbers; {others:,} other cells count as missing" if others else "every value is a number",
+            )
+        rare = n.distinct > 50 and n.shared < n.present
+        return "category", f"{n.distinct:,} distinct values" + "; the rare ones are pooled" * rare
+
+    @staticmethod
+    def _is_clock(column: str, n: Census) -> bool:
+        return n.is_time and (not _is_numeric(n) or bool(_CLOCK_NAME.search(words(column))))
+
+    @staticmethod
+    def _is_quantity(column: str, n: Census) -> bool:
+        return _is_numeric(n) and not n.padded and not _ID_NAME.search(words(column))
+
+    def _spelling(self, column: str, kind: str, n: Census) -> dict[str, Any]:
+        if kind == "clock":
+            return asdict(self._clock)
+        if kind == "category" and n.point_zero and n.whole == n.present:  # 101.0 is the item 101
+            return {"whole": True}
+        return {"decimal": self._decimal(column, n)} if kind == "number" and any(n.either.values()) else {}
+
+    def _decimal(self, column: str, n: Census) -> str:
+        """What 1.234 and 1,234 mean here: as the user says, or as the column's other values show, or the log's."""
+        marks = [mark for mark in ".," if n.decimals[mark]] or self._marks
+        if self._told.decimal or len(marks) == 1:
+            return self._told.decimal or marks[0]
+        # 1.234 beside 987, where semicolons suggest a decimal comma, and no thousand goes unmarked
+        might_group = (marks or self._journal.saw_semicolons) and n.whole and not n.large
+        if n.either[","] or might_group:
+            raise PaperkitError(
+                f"The field {column!r} has numbers such as {n.either[','] or n.either['.']!r}, which are ambiguous: "
+                f"the mark could be for decimals or for thousands. For 1.234,5, {advice('decimal', ',')}; for "
+                '1,234.5, ".".'
+            )
+        return "."
+
+    def _share(self, condition: pl.Expr) -> float:
+        return float(self._rows.select(condition.mean()).collect().item() or 0)
+
+    def _list_fields(self, column: str) -> list[Field]:
+        """A list of tags, or a vector such as [x, y]: always the same few places, and many different numbers."""
+        lists = self._rows.select(column).unique().select(items=as_list(pl.col(column), self._schema[column]))
+        items = lists.drop_nulls().collect()["items"]
+        shortest, longest = items.list.len().min(), items.list.len().max()
+        if not isinstance(longest, int) or not longest:
+            return [Field(column, column, "ignore", "always missing")]
+        if shortest == longest <= 4 and not _ID_NAME.search(words(column)):
+            distinct = items.explode().unique()
+            if len(distinct) > 50 and not distinct.cast(pl.Float64, strict=False).has_nulls():
+                reason = f"one of {longest} numbers in a vector"
+                return [Field(f"{column}.{place}", column, "number", reason, place) for place in range(longest)]
+        return [Field(column, column, "list", f"lists of up to {longest} values")]
 
 
-def _scalar_kind(rows: pl.LazyFrame, column: str, dtype: pl.DataType, asked_for: bool) -> tuple[str, str]:
-    if dtype in (pl.Datetime, pl.Date):
-        return "clock", "a second clock"
-    if dtype == pl.Duration:
-        return "ignore", "a duration: store it as a number to keep it"
-    n = _census(rows, column, dtype)
-    nearly_all = _NEARLY_ALL * n["present"]
-    if not n["present"]:
-        return "ignore", "always missing"
-    if not asked_for and n["distinct"] == 1 and n["present"] == n["rows"]:
-        return "ignore", "the same in every event"
-    if not asked_for and rows.select((as_text(pl.col(column), dtype) == pl.col("player")).all()).collect().item():
-        return "ignore", "a copy of the player id"
-    if n["dates"] >= nearly_all or (n["epochs"] >= nearly_all and _CLOCK_NAME.search(column)):
-        return "clock", "a second clock"
-    if n["lists"] == n["present"]:
-        return "list", ""
-    if n["commas"] and n["commas"] + n["numbers"] + n["blanks"] == n["present"]:
-        raise PaperkitError(
-            f"The field {column!r} has numbers with commas or spaces, which can mark decimals or thousands. Save them "
-            f'as plain numbers such as 1234.5, or put "{column}" = "category" or "ignore" under [kinds] in a '
-            ".toml description."
-        )
-    if n["distinct"] == 1:  # standardised, a number with one value could not be told from a missing one
-        return "category", "one value, which marks some events"
-    is_numeric = n["numbers"] and n["numbers"] + n["blanks"] >= nearly_all
-    if is_numeric and not n["padded"] and not _ID_NAME.search(column):
-        others = n["present"] - n["numbers"]
-        return "number", f"numbers; {others:,} other cells count as missing" if others else "every value is a number"
-    if not asked_for and n["distinct"] > max(50, 0.9 * n["present"]):
-        return "ignore", "nearly every value is different, like an id"
-    return "category", f"{n['distinct']:,} distinct values"
-
-
-def _census(rows: pl.LazyFrame, column: str, dtype: pl.DataType) -> dict[str, int]:
-    """How many cells look like each kind of value. Each distinct value is examined once."""
-    values = rows.group_by(pl.col(column).alias("cell")).len().select("len", text=as_text(pl.col("cell"), dtype))
-    text = pl.col("text")
-    number = as_number(text, pl.String())
-    looks = {
-        "present": text.is_not_null(),
-        "numbers": number.is_not_null(),
-        "blanks": text.is_in(NO_NUMBER),
-        "padded": text.str.contains(r"^0\d"),
-        "commas": text.str.contains(r"^-?\d[\d.]*(?:,\d+|[\s'\x{2019}]\d{3})+(?:\.\d+)?$"),
-        "lists": text.str.starts_with("[") & text.str.ends_with("]") & ~text.str.contains("{", literal=True),
-        "dates": text.str.contains(ISO_START),
-        "epochs": as_time(number, pl.Float64()).is_not_null(),
-    }
-    counts = {name: pl.col("len").filter(look).sum() for name, look in looks.items()}
-    census = values.select(rows=pl.col("len").sum(), distinct=text.drop_nulls().n_unique(), **counts)
-    return census.collect().row(0, named=True)
-
-
-def _list_fields(rows: pl.LazyFrame, column: str, dtype: pl.DataType) -> list[Field]:
-    """A list of tags, or a vector such as [x, y]: always the same few places, and many different numbers."""
-    lists = rows.select(column).unique().select(items=as_list(pl.col(column), dtype)).drop_nulls()
-    length, item = pl.col("items").list.len(), pl.col("items")
-    shortest, longest = lists.select(shortest=length.min(), longest=length.max()).collect().row(0)
-    if not longest:
-        return [Field(column, column, "ignore", "always missing")]
-    if shortest == longest <= 4 and not _ID_NAME.search(column.removesuffix("s")):
-        items = lists.explode("items").select(
-            n=item.n_unique(), numeric=as_number(item, pl.String()).is_not_null().all()
-        )
-        distinct, numeric = items.collect().row(0)
-        if numeric and distinct > 50:
-            reason = f"one of {longest} numbers in a vector"
-            return [Field(f"{column}.{place}", column, "number", reason, place) for place in range(longest)]
-    return [Field(column, column, "list", f"lists of up to {longest} values")]
+def _is_numeric(n: Census) -> bool:
+    return bool(n.numbers) and n.numbers + n.blanks >= _NEARLY_ALL * n.present

@@ -8,6 +8,7 @@ from typing import Any, Self
 import polars as pl
 
 from paperkit import store
+from paperkit.events import display
 from paperkit.events.description import Description
 from paperkit.events.fields import Field
 from paperkit.events.splits import draws
@@ -28,10 +29,16 @@ class EventLog:
         self.fields = [Field(**field) for field in stored["fields"]]
         self.players = pl.read_parquet(folder / "players.parquet", glob=False)
         self._folder = folder
-        self._is_view = False
+        self.is_view = False
 
     def __repr__(self) -> str:
         return f"<EventLog of {self.players['events'].sum():,} events by {self.players.height:,} players>"
+
+    def __str__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
 
     def names(self, *kinds: str) -> list[str]:
         """The fields of these kinds, in the source's order."""
@@ -53,7 +60,7 @@ class EventLog:
         view = copy.copy(self)
         view.players = self.players.filter(pl.col("player").is_in(list(players)))
         view.fingerprint = store.digest(self.fingerprint, view.players["player"].to_list())
-        view._is_view = True
+        view.is_view = True
         return view
 
     def sample(self, *, events: int | None = None, players: int | None = None) -> Self:
@@ -92,6 +99,6 @@ class EventLog:
 
     def _parts(self) -> list[pl.LazyFrame]:
         parts = [pl.scan_parquet(path, glob=False) for path in sorted(self._folder.glob("part-*.parquet"))]
-        if self._is_view:
+        if self.is_view:
             return [part.filter(pl.col("player").is_in(self.players["player"].implode())) for part in parts]
         return parts

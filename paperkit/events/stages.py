@@ -7,7 +7,7 @@ import polars as pl
 from paperkit.events.fields import Field
 
 KEYS = ("player", "time", "event", "row")
-SESSION_GAP = timedelta(minutes=15)  # player2vec §3.1
+EVENT_ID = " event id"  # a vendor's, carried along until redeliveries are merged
 
 
 def retain_events(rows: pl.LazyFrame, events: list[str] | None) -> pl.LazyFrame:
@@ -15,7 +15,7 @@ def retain_events(rows: pl.LazyFrame, events: list[str] | None) -> pl.LazyFrame:
 
 
 def drop_fields(rows: pl.LazyFrame, fields: list[Field]) -> pl.LazyFrame:
-    return rows.select(*KEYS, *dict.fromkeys(field.column for field in fields if field.kind != "ignore"))
+    return rows.select(*_keys(rows), *dict.fromkeys(field.column for field in fields if field.kind != "ignore"))
 
 
 def convert_values(rows: pl.LazyFrame, fields: list[Field], dictionary: dict[str, dict[str, str]]) -> pl.LazyFrame:
@@ -33,17 +33,22 @@ def convert_values(rows: pl.LazyFrame, fields: list[Field], dictionary: dict[str
         values[field.name] = value
     if words := dictionary.get("event"):
         rows = rows.with_columns(pl.col("event").replace(words))
-    return rows.select(*KEYS, *(value.alias(name) for name, value in values.items()))
+    return rows.select(*_keys(rows), *(value.alias(name) for name, value in values.items()))
 
 
-def group_and_sort(rows: pl.DataFrame) -> pl.DataFrame:
+def group_and_sort(rows: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
     """Order whole players' events and number their sessions. Ties keep file order.
 
     An event with no time takes that of the player's previous row, or else the next. A player with no time at all
     has no place to stand, and is left out.
     """
     time = pl.col("time")
-    timed = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
-    session = (time.diff() >= SESSION_GAP).fill_null(False).cum_sum().over("player").cast(pl.Int32)
-    ordered = timed.sort("player", "time", "row").with_columns(session=session)
+    if rows["time"].has_nulls():
+        rows = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
+    session = (time.diff() >= gap).fill_null(False).cum_sum().over("player").cast(pl.Int32)
+    ordered = rows.sort("player", "time", "row").with_columns(session=session)
     return ordered.select("player", "session", pl.exclude("player", "session"))
+
+
+def _keys(rows: pl.LazyFrame) -> list[str]:
+    return [name for name in (*KEYS, EVENT_ID) if name in rows.collect_schema()]

@@ -10,6 +10,7 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
+from paperkit.events.reading import READING_CODE
 from paperkit.events.splits import split_players, training_players
 from paperkit.tokenizers.arrays import Chunk, TokenArrays, open_arrays, write_arrays
 from paperkit.tokenizers.structured import StructuredTokenizer
@@ -66,7 +67,7 @@ def _prepare(
         tokenizer.save(folder)
         write_arrays(folder, _chunks(log, tokenizer, splits))
 
-    code = store.source_digest("events/*.py", "tokenizers/*.py")
+    code = store.source_digest(*READING_CODE, "tokenizers/*.py")
     name = f"cache/tokens/{store.digest(log.fingerprint, fit.__qualname__, validation, tune, options, code)}"
     store.entry(name, build)
     return name

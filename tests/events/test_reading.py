@@ -1,135 +1,14 @@
-import bz2
-import csv
-import gzip
-import json
-import lzma
-from datetime import UTC, datetime
+"""Columns, rows and sessions."""
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from polars.testing import assert_frame_equal
 
 from paperkit import PaperkitError, read_events
-from paperkit.events import reading
-
-CSV = """user_id,timestamp,event_name,level,mode
-007,2024-03-01T10:00:00Z,start,1,café
-7,2024-03-01T10:00:30Z,start,2.5,hard
-007,2024-03-01T10:01:00Z,end,,"a, b"
-9007199254740993001,2024-03-01T11:00:00Z,end,3,hard
-"""
-TABLE = pl.read_csv(CSV.encode(), schema_overrides={"user_id": pl.String}, try_parse_dates=True)
-JSON_LINES = "".join(json.dumps(row, default=str) + "\n" for row in TABLE.to_dicts())
+from paperkit.events import partitions
+from tests.events.saving import json_lines, workbook
 
 
-def read(tmp_path, content, name="log.csv", **options):
-    path = tmp_path / name
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_events(path, **options)
-
-
-def rows(log):
-    return log.scan().collect().sort("row")
-
-
-def test_a_clean_file(tmp_path):
-    found = rows(read(tmp_path, CSV))
-    assert found["player"].to_list() == ["007", "7", "007", "9007199254740993001"]
-    assert found["time"][1] == datetime(2024, 3, 1, 10, 0, 30, tzinfo=UTC)
-    assert found["level"].to_list() == [1, 2.5, None, 3]
-    assert found["mode"].to_list() == ["café", "hard", "a, b", "hard"]
-
-
-SAVED = {
-    "log.csv.gz": gzip.compress(CSV.encode()),
-    "log.csv.bz2": bz2.compress(CSV.encode()),
-    "log.csv.xz": lzma.compress(CSV.encode()),
-    "log.csv.zst": pa.compress(CSV.encode(), "zstd", asbytes=True),
-    "log.jsonl": JSON_LINES,
-    "log.jsonl.gz": gzip.compress(JSON_LINES.encode()),
-    "log.tsv": TABLE.write_csv(separator="\t"),
-    "semicolons.csv": TABLE.write_csv(separator=";"),
-    "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
-    "utf16.csv": CSV.encode("utf-16"),
-    "marked [1].csv": CSV.encode("utf-8-sig"),
-    "titled.csv": "Export of March\n\n" + CSV + "\n,,,,\n",
-    "joined.csv": CSV.replace("\n7,", "\n" + CSV.splitlines()[0] + "\n7,"),
-    "spaced.csv": CSV.replace("user_id,timestamp", " User ID , TIMESTAMP").replace(",,", ",NULL,"),
-}
-
-
-@pytest.mark.parametrize("name", SAVED)
-def test_every_way_of_saving_reads_the_same(tmp_path, name):
-    assert_frame_equal(rows(read(tmp_path, SAVED[name], name)), rows(read(tmp_path, CSV)))
-
-
-def test_parquet_frames_folders_and_globs_read_the_same(tmp_path):
-    expected = rows(read(tmp_path, CSV))
-    (days := tmp_path / "days").mkdir()
-    TABLE.write_parquet(tmp_path / "log.parquet")
-    TABLE[:2].write_csv(days / "1.csv")
-    TABLE[2:].write_csv(days / "2.csv")
-    TABLE[2:].write_csv(days / "2.csv.bak")
-    for source in (tmp_path / "log.parquet", TABLE, TABLE.to_pandas(), days, days / "*.csv"):
-        assert_frame_equal(rows(read_events(source)), expected)
-
-
-def test_files_of_different_containers_share_a_folder(tmp_path):
-    TABLE[:2].write_parquet(tmp_path / "1.parquet")
-    TABLE[2:].write_csv(tmp_path / "2.csv")
-    assert_frame_equal(rows(read_events(tmp_path)), rows(read_events(TABLE)))
-
-
-def test_a_column_in_folder_names_is_kept(tmp_path):
-    TABLE.write_parquet(tmp_path / "polars", partition_by="event_name")
-    pq.write_to_dataset(TABLE.to_arrow(), tmp_path / "arrow", partition_cols=["event_name"])
-    for folder in ("polars", "arrow"):
-        assert rows(read_events(tmp_path / folder))["event"].to_list() == ["end", "end", "start", "start"]
-
-
-def test_separators_inside_cells_do_not_mislead(tmp_path):
-    log = read(tmp_path, "player\ttime\ttags\n" + "a\t1709287200\t[1, 2, 3, 4, 5, 6]\n" * 3, "log.tsv")
-    assert log.summary()["events"] == 3
-
-
-def test_a_bot_does_not_crowd_a_sample(events):
-    log = read_events(events([f"p{i}" for i in range(300)] + ["bot"] * 5000))
-    assert log.outsized(1000) == ["bot"]
-    assert log.sample(events=1000).players.height == 300
-    assert log.sample(events=6000).players.height == 301
-
-
-def test_a_nested_key_on_the_last_line_is_kept(tmp_path):
-    lines = [{"player": "a", "time": 1_700_000_000 + i} for i in range(300)]
-    lines[-1]["item"] = {"name": "sword", "tags": ["rare", "a, b"]}
-    found = rows(read(tmp_path, "\n".join(map(json.dumps, lines)), "log.jsonl")).row(-1, named=True)
-    assert (found["item.name"], found["item.tags"]) == ("sword", ["rare", "a, b"])
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        "1709287200",
-        "1709287200.0",
-        "1709287200000",
-        "1709287200000000",
-        "1709287200000000000",
-        "2024-03-01 10:00",
-        "2024/03/01 10:00:00",
-        "2024-03-01T10:00:00.000Z",
-        "2024-03-01 10:00:00 UTC",
-        "2024-03-01T12:00:00+02:00",
-        "2024-03-01 05:00:00.000000 -0500",
-    ],
-)
-def test_spellings_of_a_time_can_share_a_column(tmp_path, spelling):
-    log = read(tmp_path, f"player,time\na,2024-03-01T10:00:00Z\nb,{spelling}\n")
-    assert set(rows(log)["time"]) == {datetime(2024, 3, 1, 10, tzinfo=UTC)}
-
-
-def test_every_row_is_kept_or_counted(events):
+def test_every_row_is_kept_or_counted(events, rows):
     log = read_events(events(["a", None, "a", "a", "b", "c"], [None, 1, 2, None, None, 3]))
     assert log.report["dropped"] == {"no player": 1, "no time in any of the player's rows": 1}
     assert log.report["events_without_time"] == 2
@@ -143,7 +22,7 @@ def test_fifteen_minutes_start_a_session_and_ties_keep_file_order(events):
 
 
 def test_partitions_hold_whole_players_in_order(monkeypatch, events):
-    monkeypatch.setattr(reading, "_PARTITION_ROWS", 100)
+    monkeypatch.setattr(partitions, "ROWS", 100)
     frame = events([f"p{i % 40}" for i in range(1000)], [(i * 7) % 90 for i in range(1000)])
     parts = list(read_events(frame).partitions())
     assert len(parts) > 5
@@ -159,50 +38,99 @@ def test_a_sample_holds_whole_players(log):
     assert sample.fingerprint == log.sample(events=2000).fingerprint != log.fingerprint
 
 
-def test_a_changed_file_is_read_again(tmp_path):
-    before, after = read(tmp_path, CSV), read(tmp_path, CSV.replace("2.5", "2.6"))
-    assert before.fingerprint != after.fingerprint
-    assert rows(after)["level"][1] == 2.6
+def test_a_bot_does_not_crowd_a_sample(events):
+    log = read_events(events([f"p{i}" for i in range(300)] + ["bot"] * 5000))
+    assert log.outsized(1000) == ["bot"]
+    assert log.sample(events=1000).players.height == 300
+    assert log.sample(events=6000).players.height == 301
 
 
-def test_named_columns_beat_detected_ones(tmp_path):
-    found = rows(
-        read(
-            tmp_path, "player,time,event,who,what\nx,1709287200,e,a,b\ny,1709287200,f,c,d\n", player="who", event="what"
-        )
-    )
-    assert found.select("player", "event", "player_", "event_").row(0) == ("a", "b", "x", "e")
+def test_the_session_gap_is_a_setting(events):
+    frame = events("aaa", [0, 20, 140])
+    assert [read_events(frame, session_gap=gap).summary()["sessions"] for gap in ("90s", "30m", "3h")] == [3, 2, 1]
+
+
+def test_disorder_and_identical_rows_are_counted(events):
+    report = read_events(events("aabaaa", [1, 0, 9, 5, 5, 5], level=[1, 1, 1, 1, 1, 2])).report
+    assert (report["out_of_order"], report["identical_rows"], report["dropped"]) == (1 / 4, 1, {})
+
+
+def test_only_true_redeliveries_are_merged(read, rows):
+    def record(insert_id, event="go", time=1709287200, player="a"):
+        return {"event": event, "properties": {"time": time, "distinct_id": player, "$insert_id": insert_id}}
+
+    differing = [record("x", event="stop"), record("x", time=1709287201), record("x", player="b"), record("y")]
+    log = read(json_lines([record("x"), *differing, record("x"), record(None), record(None)]), "log.jsonl")
+    assert rows(log)["row"].to_list() == [0, 1, 2, 3, 4, 6, 7]
+    assert (log.report["dropped"], log.report["identical_rows"]) == ({"delivered again": 1}, 1)
+
+
+def test_an_event_id_that_names_the_kind_merges_nothing(events):
+    log = read_events(events("aaaaaa", [0, 0, 1, 2, 3, 4], event=list("xxxyyy"), event_id=list("111222")))
+    assert log.summary()["events"] == 6
+
+
+def test_a_title_is_no_player(read):
+    records = [
+        {"EventName": "e", "EntityId": kind, "EntityType": kind, "Timestamp": "2024-03-01"}
+        for kind in ("player", "title")
+    ]
+    log = read(json_lines(records), "log.jsonl")
+    assert (log.players["player"].to_list(), log.report["dropped"]) == (["player"], {"no player": 1})
+
+
+def test_gameanalytics_names_an_event_by_category_and_id(read):
+    names = [("progression", "Start:1"), ("design", "jump"), ("session_end", None)]
+    records = [{"data": {"category": c, "event_id": e, "user_id": "a", "client_ts": 1709287200}} for c, e in names]
+    assert list(read(json_lines(records)).report["event_counts"]) == ["jump", "progression:Start:1", "session_end"]
+
+
+def test_a_changed_file_is_read_again(save):
+    path = save("player,time\na,1709287200\n")
+    before = read_events(path)
+    path.write_text("player,time\nb,1709287200\n")
+    after = read_events(path)
+    assert (before.fingerprint != after.fingerprint, after.players["player"][0]) == (True, "b")
+
+
+def test_named_columns_beat_detected_ones(read, rows):
+    log = read("player,time,event,who,what\nx,1709287200,e,a,b\ny,1709287200,f,c,d\n", player="who", event="what")
+    assert rows(log).select("player", "event", "player_", "event_").row(0) == ("a", "b", "x", "e")
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "players"),
     [
-        ("", "is empty"),
-        ("player,time\n", "no events"),
-        ("who,time\na,1709287200\n", "no player column.*'who'.*PLAYER="),
-        ("player,when\na,1709287200\n", "no time column.*TIME="),
-        ("player,time\na,\n", "time column 'time'.*is empty"),
-        ("player,time\na,01/02/2024 10:00\n", "'01/02/2024 10:00'.*row 1.*time_format"),
-        ("player,time\na,20240301\n", "'20240301'.*time_format"),
-        ("player,date,seen\na,2024-03-01,2024-03-01 10:00\nb,2024-03-01,2024-03-01 11:00\n", "TIME=seen"),
-        ("player,time,x,x\na,1709287200,1,2\n", "more than one column named 'x'"),
-        ("player,time\na,1709287200\na,1709287200\na,1709287200,3\n", "Line 4"),
-        ('{"player": "a", "time": 1709287200}\n{"player": "a", "ti', "Line 2"),
-        ('player,time,x\na,1709287200,"1,234"\nb,1709287200,5\n', "'x' has numbers with commas"),
-        ("player,time,x\na,1709287200,2 273.5\nb,1709287200,5\n", "commas or spaces"),
-        (gzip.compress(CSV.encode())[:-20], "cut off"),
-        (b"PAR1 and no more", "cut off"),
-        (b"PK\x03\x04", "zip archive"),
+        ("user_id,device_id,time\n,d,1709287200\n", ["d"]),
+        ("game_user_id,time\nNone,1709287200\n12.0,1709287200\n", ["12"]),
+        ("player,time\n7,1709287200\n7.0,1709287200\n1e3,1709287200\n", ["7", "7.0", "1e3"]),
+        ('{"context": {"user": {"x": 1}, "userId": 9007199254740993001}, "ts": 1709287200}', ["9007199254740993001"]),
+        ("a,1709287200\nb,1709287200\n", None),
     ],
 )
-def test_bad_input_names_its_cause(tmp_path, content, message):
+def test_ids(read, rows, content, players):
+    named = {} if players else {"player": "column 1", "time": "column 2"}
+    assert rows(read(content, **named))["player"].to_list() == (players or ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "message"),
+    [
+        ("who,time\na,1709287200\n", {}, "no player column.*'who'.*PLAYER="),
+        ("player,level\na,1\n", {}, "no time column.*TIME="),
+        ("player,time\na,1709287200\n", {"event": "what"}, "no column 'what' for the event"),
+        ("player,time\n,1709287200\n", {}, "no events with a player"),
+        ("player,time\n9.0072E+18,1709287200\n", {}, "lost their last digits"),
+        (workbook(a=[["player", "time"], [9.007199254740993e18, 1709287200]]), {}, "lost their last digits"),
+        ("player,time\na,1709287200\n", {"session_gap": "soon"}, "'session_gap' must be a length of time"),
+    ],
+    ids=range(7),
+)
+def test_a_mistake_is_named(read, content, settings, message):
     with pytest.raises(PaperkitError, match=message):
-        read(tmp_path, content)
+        read(content, **settings)
 
 
-@pytest.mark.parametrize("name", ["dodge_the_mud.csv", "herocoli.csv.gz", "soccer.parquet"])
-def test_the_reference_logs(reference_data, name):
-    with (reference_data / "expected.csv").open() as file:
-        expected = next(row for row in csv.DictReader(file) if row.pop("file") == f"logs/{name}")
-    summary = read_events(reference_data / "logs" / name).summary()
-    assert {key: str(value).removesuffix("Z") for key, value in summary.items()} == expected
+def test_ids_in_floats_are_refused_once_they_are_rounded():
+    with pytest.raises(PaperkitError, match="lost their last digits"):
+        read_events(pl.DataFrame({"player": [2.0**53 + 2], "time": [1709287200]}))

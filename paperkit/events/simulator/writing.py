@@ -39,8 +39,12 @@ def simulate(settings: Simulation, folder: str | Path) -> Path:
     return Path(shutil.copy(Path(__file__).with_name("game.toml"), folder))
 
 
+def simulated_description(settings: Simulation) -> Path:
+    return _stored(settings) / "game.toml"
+
+
 def simulated_log(settings: Simulation) -> EventLog:
-    return read_events(_stored(settings) / "game.toml")
+    return read_events(simulated_description(settings))
 
 
 def simulated_truth(settings: Simulation) -> pl.DataFrame:

@@ -1,0 +1,88 @@
+"""What a column's cells look like, counted over the whole log. Each distinct value is examined once."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from paperkit.events.cells import NOTHING, as_list, is_sequence, spelt, tidied
+from paperkit.events.numbers import CONVENTION, EITHER, bare, from_bare
+from paperkit.events.personal import personal_detail
+from paperkit.events.time_checks import looks_like_times
+
+OWNER = " owner"  # a number for each player
+
+
+@dataclass(frozen=True)
+class Census:
+    """Counts of cells, except where a name says otherwise."""
+
+    rows: int
+    present: int
+    distinct: int
+    shared: int  # cells whose value two players have
+    owners: int  # players who have a value that no one else has
+    numbers: int
+    whole: int
+    lowest: float | None
+    highest: float | None
+    blanks: int
+    padded: int
+    point_zero: int
+    lists: int
+    dates: int
+    decimals: dict[str, int]  # cells that only this decimal mark explains
+    either: dict[str, str | None]  # a value such as 1.234 or 1,234, by its mark
+    large: int  # plain whole numbers over 999, which a writer of thousands would have marked
+    is_time: bool
+    personal: str | None
+
+
+def take_census(rows: pl.LazyFrame, column: str) -> Census:
+    dtype, owner = rows.collect_schema()[column], pl.col(OWNER)
+    values = rows.group_by(pl.col(column).alias("cell")).agg(pl.len(), low=owner.min(), high=owner.max())
+    cell = pl.col("cell")
+    text = as_list(cell, dtype).list.join(",") if is_sequence(dtype) else tidied(spelt(cell, dtype))
+    table = values.select("len", "low", "high", text=text).with_columns(bare=bare(pl.col("text")))
+    found = table.with_columns(number=from_bare(pl.col("bare"))).collect()
+    text, digits, number = pl.col("text"), pl.col("bare"), pl.col("number")
+    is_text = not dtype.is_numeric() and not is_sequence(dtype)
+    fits = {mark: digits.str.contains(pattern) & is_text for mark, pattern in CONVENTION.items()}
+    is_shared = pl.col("low") != pl.col("high")
+    looks = {
+        "present": text.is_not_null(),
+        "shared": text.is_not_null() & is_shared,
+        "numbers": number.is_not_null(),
+        "whole": number == number.round(),
+        "blanks": text.is_in(NOTHING) | text.str.contains("(?i)^[-+]?inf(inity)?$"),
+        "padded": text.str.contains(r"^0\d"),
+        "point_zero": text.str.contains(r"^\d+\.0$"),
+        "lists": text.str.starts_with("[") & text.str.ends_with("]"),
+        "dates": text.str.contains(r"^\d\d?/\d\d?/\d{2,4}\b|^\d\d?[.-]\d\d?[.-]\d{4}\b|^\d\d:\d\d:\d\d"),
+        "large": digits.str.contains(r"^-?\d{4,}$"),
+        ".": fits["."] & ~fits[","],
+        ",": fits[","] & ~fits["."],
+    }
+    counts = found.select(
+        **{name: pl.col("len").filter(look).sum() for name, look in looks.items()},
+        **{f"either{mark}": digits.filter(digits.str.contains(EITHER[mark]) & is_text).min() for mark in EITHER},
+        rows=pl.col("len").sum(),
+        distinct=text.drop_nulls().n_unique(),
+        owners=pl.col("low").filter(text.is_not_null() & ~is_shared).n_unique(),
+        lowest=number.min(),
+        highest=number.max(),
+    ).row(0, named=True)
+    texts = found["text"].drop_nulls()
+    return Census(
+        decimals={mark: counts.pop(mark) for mark in ".,"},
+        either={mark: counts.pop(f"either{mark}") for mark in ".,"},
+        is_time=dtype in (pl.Datetime, pl.Date) or _are_times(texts, counts["numbers"], counts["highest"]),
+        personal=personal_detail(column, texts),
+        **counts,
+    )
+
+
+def _are_times(texts: pl.Series, numbers: int, highest: float | None) -> bool:
+    if numbers and (highest or 0) < 1e7:
+        return False
+    sample = texts.gather(texts.hash().arg_sort().head(200))  # the same, whatever order the values came in
+    return bool(sample.str.contains(r"\d\d").any()) and looks_like_times(sample)

@@ -1,0 +1,96 @@
+"""A description file to edit, which reads a log just as it was read (`paperkit inspect --toml`)."""
+
+import json
+from typing import Any
+
+from paperkit import store
+from paperkit.events.columns import ROLES
+from paperkit.events.display import printable
+from paperkit.events.log import EventLog
+
+_OPTIONAL = {
+    "timezone": ("Europe/Berlin", "of times that have no zone; otherwise they are UTC"),
+    "day_first": (True, "01/02/2024 is the first of February"),
+    "time_format": ("%d/%m/%Y %H:%M", 'or the unit of a number: "s", "ms", "us" or "ns"'),
+    "decimal": (",", "1.234 is over a thousand"),
+    "encoding": ("cp1251", "of text files"),
+    "skip_broken": (True, "count broken lines instead of stopping"),
+    "skip_files": (["debug*.csv"], "in a folder or an archive"),
+}
+
+
+def draft_description(log: EventLog, path: str) -> str:
+    sections = (
+        ["# How paperkit reads this log. Pass this file in place of the log. Only `path` is required."],
+        [f"format = {store.FORMAT}", f"path = {_value(path)}"],
+        _columns(log),
+        _settings(log),
+        _events(log),
+        _fields(log),
+        *_tables(log),
+    )
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _columns(log: EventLog) -> list[str]:
+    report, told = log.report, log.description
+    # Files that differ in their columns or layouts are each detected by themselves.
+    pinned = "# " * report["columns_differ"]
+    lines = [f"{'' if told.layout else pinned}layout = {_value(told.layout or report['layout'])}"]
+    for role in ROLES:
+        if (named := getattr(told, role)) is not None:
+            lines.append(f"{role} = {_value(named)}")
+        elif role in report["columns"]:
+            found = report["columns"][role]
+            lines.append(
+                f"{pinned}{role} = {_value(found[0] if role == 'time' and isinstance(found, list) else found)}"
+            )
+    return lines
+
+
+def _settings(log: EventLog) -> list[str]:
+    told = log.description
+    lines = [f"session_gap = {_value(told.session_gap)}"]
+    for name, (example, meaning) in _OPTIONAL.items():
+        value = getattr(told, name)
+        is_set = bool(value) or (value is False and name == "day_first")
+        lines.append(f"{name} = {_value(value)}" if is_set else f"# {name} = {_value(example)}  # {meaning}")
+    return lines
+
+
+def _events(log: EventLog) -> list[str]:
+    wanted = log.description.events
+    counts = dict.fromkeys(wanted or (), 0) | log.report["event_counts"]
+    items = (_item(name, wanted is None or name in wanted, f"{count:,}") for name, count in counts.items())
+    return ["# The events to keep. Without this list, all are kept, new ones too.", "events = [", *items, "]"]
+
+
+def _fields(log: EventLog) -> list[str]:
+    fields = {field.column: field for field in log.fields}
+    ordered = sorted(fields.values(), key=lambda field: field.kind == "ignore")
+    items = (
+        _item(f.column, f.kind != "ignore", f.reason if f.kind == "ignore" else f"{f.kind}: {f.reason}")
+        for f in ordered
+    )
+    return ["# The fields to keep. Without this list, they are chosen afresh.", "fields = [", *items, "]"]
+
+
+def _tables(log: EventLog) -> list[list[str]]:
+    told = log.description
+    kinds = ["[kinds]  # to overrule a field's kind: number, category, list, clock or ignore", *_pairs(told.kinds)]
+    words = [[f"[dictionary.{_value(name)}]", *_pairs(pairs)] for name, pairs in told.dictionary.items()]
+    example = ["# Identifiers to words, one table a field. [dictionary.event] renames events."]
+    return [kinds, *(words or [[*example, "# [dictionary.item]", '# 101 = "hammer"']])]
+
+
+def _item(name: str, is_kept: bool, comment: str) -> str:
+    return f"    {'' if is_kept else '# '}{_value(name)},  # {printable(comment)}"
+
+
+def _pairs(table: dict[str, str]) -> list[str]:
+    return [f"{_value(key)} = {_value(value)}" for key, value in table.items()]
+
+
+def _value(value: Any) -> str:
+    """JSON spells these as TOML does, but for one control character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

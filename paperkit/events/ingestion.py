@@ -1,0 +1,167 @@
+"""Raw tables to the files of an EventLog, with a count of every row that was not kept."""
+
+import unicodedata
+from dataclasses import asdict
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from paperkit.errors import PaperkitError, listing
+from paperkit.events import stages
+from paperkit.events.census import OWNER
+from paperkit.events.fields import MODELLED, PERSONAL, Field, infer_fields
+from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
+from paperkit.events.journal import Journal
+from paperkit.events.partitions import write_partitions
+from paperkit.events.sources.tables import Table
+from paperkit.events.splits import draws
+from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock
+from paperkit.events.times import Clock
+
+
+def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scratch: Path) -> dict[str, Any]:
+    """Writes the events, and returns the report and the fields."""
+    told = journal.description
+    if not any(table.height for table in tables):
+        raise _nothing_in(label, tables, journal)
+    joined = join_tables(tables, journal)
+    columns, broken_before = joined.columns, journal.broken_lines
+    clock = find_clock(joined.rows, columns["time"][0], journal)
+    rows = _with_times(joined.rows, clock, scratch, is_cheap=len(tables) == 1)
+    total = int(rows.select(pl.len()).collect().item()) + broken_before
+    identified, dropped = _identified(rows)
+    identified = check_times(identified, columns["time"][0], clock, journal)
+    if not _has_event_ids(identified, joined, journal):
+        identified = identified.drop(stages.EVENT_ID, strict=False)
+        columns.pop("event_id", None)
+
+    event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
+    _check_events(list(event_counts), label, journal)
+    retained = stages.retain_events(identified, told.events)
+    sizes = retained.group_by("player").len().collect()
+    if sizes.is_empty():
+        raise PaperkitError(f"{label} has no events with a player in {listing(columns['player'])}. Check the export.")
+    names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
+    owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
+    fields = infer_fields(owned, names, joined.envelope, clock, journal)
+    events = stages.convert_values(stages.drop_fields(retained, fields), fields, told.dictionary)
+    if not told.time:
+        clocks = [field.name for field in fields if field.kind == "clock"]
+        check_finest_clock(events, clocks, columns["time"][0], label)
+    players, counts = write_partitions(events, sizes, told.gap, folder, scratch)
+    if players.is_empty():
+        raise PaperkitError(f"The time column {columns['time'][0]!r} of {label} is empty. Name another column.")
+    _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, fields, folder)
+
+    dropped |= {
+        "a broken line": journal.broken_lines,
+        "not among the events to keep": sum(event_counts.values()) - int(sizes["len"].sum()),
+        "delivered again": counts["redelivered"],
+        "no time in any of the player's rows": counts["never timed"],
+    }
+    report = {
+        "layout": joined.roles[0].layout.name,
+        "tables": len(joined.roles),
+        "columns": {role: names[0] if len(names) == 1 else names for role, names in columns.items()},
+        "columns_differ": any(roles["player"] != joined.roles[0]["player"] for roles in joined.roles)
+        or len(columns["time"]) > 1,
+        "rows": total,
+        "dropped": {reason: count for reason, count in dropped.items() if count},
+        "events_without_time": counts["untimed"],
+        "identical_rows": counts["identical"],
+        "out_of_order": counts["backwards"] / max(1, counts["pairs"]),
+        "skipped_lines": dict(journal.skipped_lines),
+        "skipped_files": journal.skipped_files,
+        "notes": journal.notes,
+        "event_counts": event_counts,
+        "fields_per_event": _fields_per_event(retained, fields),
+    }
+    return {"report": report, "fields": [asdict(field) for field in fields]}
+
+
+def _nothing_in(label: str, tables: list[Table], journal: Journal) -> PaperkitError:
+    if journal.broken_lines:
+        return PaperkitError(f"{label} has no events: all its lines are broken. {journal.notes[0]}")
+    if tables:
+        return PaperkitError(f"{label} has no events: it is empty but for a header. Export it again.")
+    skipped = "; ".join(f"{name}: {reason}" for name, reason in list(journal.skipped_files.items())[:5])
+    if set(journal.skipped_files.values()) <= {"empty"}:
+        return PaperkitError(f"{label} is empty. Export it again.")
+    return PaperkitError(f"There are no log files in {label} ({skipped}).")
+
+
+def _with_times(rows: pl.LazyFrame, clock: Clock, scratch: Path, is_cheap: bool) -> pl.LazyFrame:
+    """Many passes follow, so parsed times and joined tables are written down once."""
+    dtype = rows.collect_schema()[WRITTEN]
+    rows = rows.with_row_index("row").with_columns(time=clock.read(pl.col(WRITTEN), dtype))
+    if is_cheap and dtype.is_temporal():
+        return rows
+    rows.sink_parquet(scratch / "joined.parquet", compression="lz4", statistics=False)
+    return pl.scan_parquet(scratch / "joined.parquet", glob=False, hive_partitioning=False)
+
+
+def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
+    """The rows that have a player, and how many have none."""
+    nobody = pl.col("player").is_null()
+    if NOT_A_PLAYER in rows.collect_schema():
+        nobody |= pl.col(NOT_A_PLAYER).fill_null(False)
+    count = int(rows.select(nobody.sum()).collect().item())
+    return rows.filter(~nobody) if count else rows, {"no player": count}
+
+
+def _has_event_ids(rows: pl.LazyFrame, joined: Joined, journal: Journal) -> bool:
+    """Outside a known layout, `event_id` can also be a code for the kind of event, which many events share."""
+    if "event_id" not in joined.columns:
+        return False
+    if journal.description.event_id or joined.roles[0].layout.event_id:
+        return True
+    keys = pl.struct(stages.EVENT_ID, "player", "event", "time").hash()
+    counts = rows.drop_nulls(stages.EVENT_ID).select(pl.col(stages.EVENT_ID).n_unique(), keys=keys.n_unique())
+    ids, events = counts.collect().row(0)
+    return bool(ids >= 0.9 * events)
+
+
+def _check_events(present: list[str], label: str, journal: Journal) -> None:
+    wanted = journal.description.events
+    if wanted is not None:
+        absent = [name for name in wanted if name not in present]
+        others = [name for name in present if name not in wanted]
+        # A rare event can be absent from a short log. It is a mistake if it looks misspelt, or if nothing is left.
+        if unknown := [name for name in absent if others == present or get_close_matches(name, others, cutoff=0.8)]:
+            raise PaperkitError(f"{label} has no event {listing(unknown)} to keep. Its events are {listing(present)}.")
+        if absent:
+            journal.note(f"Of the events to keep, the log has no {listing(absent)}.")
+    if UNNAMED in present:
+        journal.note(f"Rows with no event name are kept as {UNNAMED!r}.")
+    spellings: dict[str, list[str]] = {}
+    for name in present:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip("."), []).append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        journal.note(
+            f"The events {listing(alike, 6)} differ only in case or spelling, and are kept apart. To merge them, "
+            "rename them under [dictionary.event] in a description."
+        )
+
+
+def _write_raw_sample(rows: pl.LazyFrame, players: pl.DataFrame, fields: list[Field], folder: Path) -> None:
+    """Figure 3 of player2vec shows these rows, so personal details are hidden in them."""
+    drawn = players["player"].gather(draws(players["player"], "sample").argsort()[:50])
+    chosen = rows.filter(pl.col("player").is_in(drawn.implode())).select("row", "player").collect().sort("row")
+    first = chosen.filter(pl.int_range(pl.len()).over("player") < 200)["row"]
+    personal = (field.column for field in fields if field.reason.startswith(PERSONAL))
+    hidden = (pl.when(pl.col(name).is_not_null()).then(pl.lit("(hidden)")).alias(name) for name in personal)
+    sample = rows.filter(pl.col("row").is_in(first.implode())).with_columns(hidden).collect()
+    sample.sort("row").write_parquet(folder / "raw_sample.parquet")
+
+
+def _fields_per_event(rows: pl.LazyFrame, fields: list[Field]) -> dict[str, float]:
+    """The mean number of filled fields before and after the drop (player2vec §3.2)."""
+    columns = list(dict.fromkeys(field.column for field in fields))
+    filled = rows.select(pl.col("row", *columns).is_not_null().mean()).collect().row(0, named=True)
+    kept = {field.column for field in fields if field.kind in MODELLED}
+    return {
+        "raw": round(sum(filled[column] for column in columns), 3),
+        "kept": round(sum(filled[column] for column in columns if column in kept), 3),
+    }

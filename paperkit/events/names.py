@@ -1,0 +1,64 @@
+"""Column names: their tidy spelling, and those that usually hold the player, the time and the event."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+# Where a row came from. No tidy name starts with a space.
+FILE, LINE = " file", " line"
+RECORD_KEY = "record key"  # "game end" in {"game end": {...}}
+
+# Best first. A clock named for the server beats one named for the client, which players can set.
+_USUAL = {
+    "player": "player playerid user userid uid userpseudoid distinctid accountid account pid customerid playeruuid "
+    "useruuid playerguid userguid playfabid steamid gamerid profileid username playername deviceid installid "
+    "installationid anonymousid visitorid clientid device",
+    "time": "timeutc timestamputc eventtimeutc time timestamp eventtime eventtimestamp servertime servertimestamp "
+    "serverts ts datetime eventts eventdatetime occurredat createdat clienttime clienttimestamp clientts usertime "
+    "eventdate date",
+    "date": "date eventdate day",
+    "event": "event eventname eventtype eventkey evt type action eventaction activity actiontype actionname name",
+    "event_id": "insertid eventuuid eventid messageid uuid",
+}
+USUAL = {role: names.split() for role, names in _USUAL.items()}
+
+
+def tidy(name: object) -> str:
+    text = " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+    return f"{text}_" if text == "*" or (text.startswith("^") and text.endswith("$")) else text  # patterns to polars
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """What is left without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def spelling_key(name: str) -> str:
+    """The same for two spellings of one column. Unlike `plain`, it keeps `a.b` apart from `ab`."""
+    return re.sub(r"(?<=.)[\s_-]", "", name.casefold())
+
+
+def words(name: str) -> str:
+    """`playerIPAddress` and `Player IP address` both become `player_ip_address`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name)
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def matches(wanted: Iterable[str], names: list[str]) -> list[str]:
+    """The columns that are spelt like a wanted name, in the order of `wanted`."""
+    found = [
+        name
+        for want in wanted
+        for name in ([want] if want in names else [name for name in names if plain(name) == plain(want) != ""])
+    ]
+    return list(dict.fromkeys(found))
+
+
+def candidates(wanted: Iterable[str], names: list[str]) -> list[str]:
+    """As `matches`, followed by those that match without their parent or unit: `context.user_id`, `Time (UTC)`."""
+    wanted = list(wanted)
+    cores = {name: plain(re.sub(r"\s*[(\[].*", "", name).rpartition(".")[2]) for name in names}
+    loose = [name for want in wanted for name in sorted(names, key=len) if cores[name] == plain(want) != ""]
+    return list(dict.fromkeys([*matches(wanted, names), *loose]))

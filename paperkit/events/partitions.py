@@ -1,0 +1,55 @@
+"""Events to sorted Parquet files of whole players, with counts of what only a player's rows together can show."""
+
+import math
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+
+from paperkit.events.splits import draws
+from paperkit.events.stages import EVENT_ID, group_and_sort
+
+ROWS = 500_000
+_CELLS = 64 * ROWS  # so that a very wide log has smaller partitions
+
+
+def write_partitions(
+    events: pl.LazyFrame, sizes: pl.DataFrame, gap: timedelta, folder: Path, scratch: Path
+) -> tuple[pl.DataFrame, Counter[str]]:
+    """Deal the rows out by player in one pass, then sort each pile. `sizes` has each `player` and their `len`."""
+    count = math.ceil(int(sizes["len"].sum()) / min(ROWS, _CELLS / len(events.collect_schema())))
+    homes = (draws(sizes["player"], "partition") * count).astype("int64")
+    home = pl.col("player").replace_strict(sizes["player"], pl.Series(homes))
+    piles = scratch / "piles"
+    events.with_columns(partition=home).sink_parquet(
+        pl.PartitionBy(piles, key="partition", include_key=False), mkdir=True, compression="lz4", statistics=False
+    )
+    players: list[pl.DataFrame] = []
+    counts: Counter[str] = Counter()
+    for number, pile in enumerate(sorted(piles.iterdir())):
+        rows = pl.concat(pl.read_parquet(path, glob=False, hive_partitioning=False) for path in pile.iterdir())
+        ordered = _order(rows, gap, counts)
+        ordered.write_parquet(folder / f"part-{number:05}.parquet", compression_level=1)
+        players.append(ordered.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1))
+    table = pl.concat(players).cast({"events": pl.Int64, "sessions": pl.Int64}).sort("player")
+    table.write_parquet(folder / "players.parquet")
+    return table, counts
+
+
+def _order(rows: pl.DataFrame, gap: timedelta, counts: Counter[str]) -> pl.DataFrame:
+    if EVENT_ID in rows.columns:
+        is_first = pl.struct(EVENT_ID, "player", "event", "time").is_first_distinct() | pl.col(EVENT_ID).is_null()
+        merged = rows.sort("row").filter(is_first)
+        counts["redelivered"] += rows.height - merged.height
+        rows = merged
+    steps = rows.select("row", "player", "time").drop_nulls().sort("row").select(pl.col("time").diff().over("player"))
+    counts["pairs"] += steps["time"].count()
+    counts["backwards"] += int((steps["time"] < timedelta()).sum())
+    ordered = group_and_sort(rows, gap)
+    counts["never timed"] += rows.height - ordered.height
+    counts["untimed"] += rows["time"].null_count() - (rows.height - ordered.height)
+    time = pl.col("time")
+    tied = ordered.filter((time == time.shift(1)) | (time == time.shift(-1))).drop("row")
+    counts["identical"] += tied.height - tied.n_unique()
+    return ordered.drop(EVENT_ID, strict=False)

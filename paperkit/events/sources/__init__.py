@@ -1,0 +1,1 @@
+"""Files and frames to flat tables of raw cells, whatever their container."""

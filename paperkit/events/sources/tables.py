@@ -1,0 +1,145 @@
+"""Each file, sheet or frame to a lazy, flat table."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import polars as pl
+
+from paperkit.events.journal import Journal
+from paperkit.events.names import LINE, spelling_key, tidy
+from paperkit.events.sources import limits
+from paperkit.events.sources.archives import Unpacker, head, naming_damage
+from paperkit.events.sources.delimited import delimited_rows
+from paperkit.events.sources.encodings import open_text
+from paperkit.events.sources.files import folder_columns
+from paperkit.events.sources.grid import grid_frames
+from paperkit.events.sources.json_records import is_json, json_records
+from paperkit.events.sources.nesting import flat_frames, is_plain_object, nested_columns
+from paperkit.events.sources.workbook import sheets
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` has `LINE`, which is a row's number where the container has no lines."""
+
+    name: str
+    rows: pl.LazyFrame
+    height: int
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.rows.collect_schema() if name != LINE]
+
+
+class TableReader:
+    """What is not Parquet already is written to `scratch` in batches, so no file has to fit in memory."""
+
+    def __init__(self, scratch: Path, journal: Journal) -> None:
+        self._scratch, self._journal = scratch, journal
+        self._closed = {name for name, kind in journal.description.kinds.items() if kind == "ignore"}
+
+    def from_files(self, files: dict[str, Path]) -> list[Table]:
+        tables = []
+        for outer, source in files.items():
+            for name, path in Unpacker(outer, source, self._scratch, self._journal):
+                with naming_damage(name):
+                    found = list(self._read(name, path, among_others=len(files) > 1 or name != outer))
+                if not found:
+                    self._journal.skipped_files.setdefault(name, "empty")
+                named = folder_columns(source) | folder_columns(PurePosixPath(name))
+                tables += [_with_constants(table, named) for table in found]
+        return tables
+
+    def from_frame(self, name: str, rows: pl.LazyFrame) -> Iterator[Table]:
+        rows = _tidy_names(rows.with_row_index(LINE, 1).cast({LINE: pl.Int64}), name)
+        for _ in range(limits.DEPTH + 1):
+            if not (objects := [column for column, dtype in rows.collect_schema().items() if is_plain_object(dtype)]):
+                break
+            rows = _tidy_names(rows.unnest(objects, separator="."), name)
+        else:
+            raise limits.too_deep(name, 1)
+        height = int(rows.select(pl.len()).collect().item())
+        if height and nested_columns(rows):
+            batches = rows.collect_batches(chunk_size=20_000)
+            records = (record for batch in batches for record in batch.iter_rows(named=True))
+            yield from self._spool(name, flat_frames(records, name, self._closed))
+        else:
+            yield Table(name, rows, height)
+
+    def _read(self, name: str, path: Path, among_others: bool) -> Iterator[Table]:
+        start = head(path)
+        if start.startswith(b"PAR1"):
+            if path.is_relative_to(self._scratch):  # it is read lazily, and so must outlast the unpacking
+                path = path.rename(self._new_file())
+            yield from self.from_frame(name, pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        elif start.startswith(b"PK\x03\x04"):
+            for title, rows in sheets(path, name, self._journal):
+                yield from self._spool(title, self._opened(title, grid_frames(rows, title, self._journal, True)))
+        else:
+            yield from self._read_text(name, path, among_others)
+
+    def _read_text(self, name: str, path: Path, among_others: bool) -> Iterator[Table]:
+        with open_text(path, name, self._journal) as file:
+            start = file.read(2**16)
+            file.seek(0)
+            if is_json(start):
+                yield from self._spool(name, flat_frames(json_records(file, name, self._journal), name, self._closed))
+            elif start.strip():
+                rows, names_roles = delimited_rows(file, name, self._journal)
+                if among_others and not names_roles and name.lower().endswith((".txt", ".log")):
+                    self._journal.skipped_files[name] = "text with no header that names a player, time or event"
+                else:
+                    yield from self._spool(name, self._opened(name, grid_frames(rows, name, self._journal)))
+
+    def _opened(self, name: str, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        for frame in frames:
+            if nested_columns(frame.lazy()):
+                yield from flat_frames(frame.iter_rows(named=True), name, self._closed)
+            else:
+                yield frame
+
+    def _spool(self, name: str, frames: Iterable[pl.DataFrame]) -> Iterator[Table]:
+        parts, height = [], 0
+        columns: set[str] = set()
+        for frame in frames:
+            columns.update(frame.columns)
+            limits.check_fields(columns, name)
+            frame.write_parquet(part := self._new_file(), compression="lz4", statistics=False)
+            parts.append(_tidy_names(pl.scan_parquet(part, glob=False, hive_partitioning=False), name))
+            height += frame.height
+        if parts:
+            yield Table(name, _merge_spellings(pl.concat(parts, how="diagonal")), height)
+
+    def _new_file(self) -> Path:
+        return self._scratch / f"{uuid.uuid4().hex}.parquet"
+
+
+def _tidy_names(rows: pl.LazyFrame, source: str) -> pl.LazyFrame:
+    names = rows.collect_schema().names()
+    limits.check_fields(names, source)
+    tidied = [name if name == LINE else tidy(name) or f"column {place}" for place, name in enumerate(names)]
+    if tidied == names:
+        return rows
+    spellings: dict[str, list[pl.Expr]] = {}
+    for place, name in enumerate(tidied):
+        spellings.setdefault(name, []).append(pl.nth(place))
+    return rows.select(pl.coalesce(cells).alias(name) for name, cells in spellings.items())
+
+
+def _merge_spellings(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """`userId` in some rows and `user_id` in the others are one column, as where files were joined."""
+    spellings: dict[str, list[str]] = {}
+    for name in rows.collect_schema():
+        spellings.setdefault(spelling_key(name), []).append(name)
+    for names in (names for names in spellings.values() if len(names) > 1):
+        if rows.select(pl.sum_horizontal(pl.col(names).is_not_null()).max()).collect().item() in (0, 1):
+            rows = rows.with_columns(pl.coalesce(names)).drop(names[1:])
+    return rows
+
+
+def _with_constants(table: Table, named: dict[str, str | None]) -> Table:
+    absent = {tidy(key): value for key, value in named.items() if key and tidy(key) not in table.columns}
+    constants = (pl.lit(value, pl.String).alias(key) for key, value in absent.items())
+    return Table(table.name, table.rows.with_columns(constants), table.height)

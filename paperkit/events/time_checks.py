@@ -1,0 +1,123 @@
+"""What a whole column says about the spelling of its times, and the times that cannot be right."""
+
+import datetime
+
+import polars as pl
+
+from paperkit.errors import PaperkitError
+from paperkit.events.cells import as_id, spelt
+from paperkit.events.description import advice
+from paperkit.events.journal import Journal
+from paperkit.events.names import FILE, LINE
+from paperkit.events.numbers import as_number, from_bare
+from paperkit.events.times import EITHER_WAY, PLAUSIBLE, SERIAL, SERIALS, UNITS, Clock, unit_of
+
+WRITTEN = " time"  # the cell that a row's time was read from
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_RARE = 0.05
+
+
+def looks_like_times(sample: pl.Series) -> bool:
+    """Whether most of these cells are plausible times, in any spelling."""
+    cells = sample.drop_nulls().head(200).to_frame("cell")
+    if sample.dtype.is_nested() or sample.dtype == pl.Boolean or cells.is_empty():
+        return False
+    ways = (Clock(day_first=way).read(pl.col("cell"), sample.dtype) for way in (True, False))
+    return bool(cells.select(pl.coalesce(ways).is_between(*PLAUSIBLE).fill_null(False).mean()).item() > 0.5)
+
+
+def find_clock(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
+    """The user's settings, completed from all the cells. Stops where day and month could be either way round."""
+    told = journal.description
+    dtype = rows.collect_schema()[WRITTEN]
+    if told.time_format or dtype.is_temporal():
+        return Clock(told.time_format, told.day_first, told.timezone)
+    text = spelt(pl.col(WRITTEN), dtype).str.strip_chars(' \t"')
+    first, second = (text.str.extract(EITHER_WAY, group).cast(pl.Int32, strict=False) for group in (1, 2))
+    number = from_bare(text)
+    shows = {"day": first > 12, "month": second > 12, "either": first != second}
+    evidence = rows.select(
+        **{name: text.filter(shown).first() for name, shown in shows.items()},
+        serials=number.is_between(*SERIALS).sum(),
+        written=text.str.contains("[1-9]").sum(),
+    )
+    seen = evidence.collect().row(0, named=True)
+    if seen["serials"] > (1 - _RARE) * seen["written"]:
+        journal.note(f"The numbers in {column!r} were read as spreadsheet dates: days since 1899-12-30.")
+        return Clock(SERIAL, told.day_first, told.timezone)
+    day_first = told.day_first
+    if day_first is None:
+        if seen["day"] and seen["month"]:
+            raise PaperkitError(
+                f"The column {column!r} has dates with the day first ({seen['day']!r}) and with the month first "
+                f"({seen['month']!r}). Save them one way. If one is a slip, set day_first to have its line named."
+            )
+        if seen["either"] and not (seen["day"] or seen["month"]):
+            raise PaperkitError(
+                f"The dates in column {column!r}, such as {seen['either']!r}, are ambiguous: the day or the month "
+                f"could come first. For the day, {advice('day_first')}; for the month, false (--no-day-first)."
+            )
+        day_first = not seen["month"]
+    return Clock(None, day_first, told.timezone)
+
+
+def check_times(rows: pl.LazyFrame, column: str, clock: Clock, journal: Journal) -> pl.LazyFrame:
+    """The rows without those whose time cannot be read, and with no time where a few clocks were plainly wrong."""
+    dtype, time = rows.collect_schema()[WRITTEN], pl.col("time")
+    written = pl.col(WRITTEN) if dtype.is_temporal() else as_id(pl.col(WRITTEN), dtype)
+    unread = rows.filter(time.is_null()).filter(written.is_not_null())
+    count = int(unread.select(pl.len()).collect().item())
+    for name, line, cell in unread.select(FILE, LINE, WRITTEN).head(5).collect().rows():
+        hint = 'if all are spelt so, time_format takes a pattern such as "%d/%m/%Y %H:%M"'
+        journal.broken(name, line, f"has {cell!r:.80} in column {column!r}, which is not read as a time ({hint})")
+    if count:
+        journal.broken_lines += max(0, count - 5)
+        rows = rows.filter(time.is_not_null() | written.is_null())
+    return _without_implausible(rows, column, clock, journal)
+
+
+def _without_implausible(rows: pl.LazyFrame, column: str, clock: Clock, journal: Journal) -> pl.LazyFrame:
+    time, dtype = pl.col("time"), rows.collect_schema()[WRITTEN]
+    wrong = ~time.is_between(*PLAUSIBLE)
+    unset = (time.dt.epoch("ms").abs() <= 1000) | (time.dt.year() < 1900)  # 0, -1 and 0001-01-01 stand for no time
+    timed, count, blanks = rows.select(timed=time.count(), n=wrong.sum(), unset=unset.sum()).collect().row(0)
+    if not count:
+        return rows
+    number = time.dt.epoch("us") / 1e6 if dtype.is_temporal() else as_number(pl.col(WRITTEN), dtype)
+    number = pl.coalesce(number, time.dt.epoch("us") / 1e6)
+    example = rows.filter(wrong).select(FILE, LINE, WRITTEN, number.alias("n"), time.dt.year(), unset=unset)
+    name, line, cell, value, year, _ = example.head(1000).collect().sort("unset", maintain_order=True).row(0)
+    unit = unit_of(value)
+    if clock.time_format in UNITS and not unit and year == 1970 and count > timed / 2:
+        journal.note(f"Times in {column!r} land in 1970. They count from some other start, so only their gaps hold.")
+        return rows
+    where = f"{count:,} of {timed:,} times in column {column!r} land in 1970 or far from today"
+    where += f": {str(cell)!r:.80} on line {line} of {name} is in the year {year}"
+    if count == timed or (count - blanks > max(2, _RARE * timed) and not journal.description.skip_broken):
+        raise PaperkitError(f"{where}. {_suggestion(unit, clock)}")
+    journal.note(f"{where}. They count as missing. Check their unit: s, ms, us or ns.")
+    return rows.with_columns(pl.when(~wrong).then(time))
+
+
+def _suggestion(unit: str | None, clock: Clock) -> str:
+    if unit and clock.time_format in UNITS:
+        return f"The unit looks like {_UNIT_NAMES[unit]}: {advice('time_format', unit)}."
+    return (
+        "Check the unit: they may be seconds that were converted as milliseconds or nanoseconds, or the reverse. If "
+        f"they are numbers that count from some other start, {advice('time_format', 's')}, or ms, us or ns."
+    )
+
+
+def check_finest_clock(events: pl.LazyFrame, clocks: list[str], column: str, source: str) -> None:
+    """Stop if the detected column has dates alone while another has their hours: sessions would become days."""
+    time = pl.col("time")
+    if not clocks or events.select((time.dt.time() != datetime.time()).any()).collect().item():
+        return
+    for name in clocks:
+        other = pl.col(name)
+        same_day = ((other - time).abs() < datetime.timedelta(days=2)).mean() > 0.9
+        if events.select(same_day & (other.dt.time() != datetime.time()).any()).collect().item():
+            raise PaperkitError(
+                f"In {source}, {column!r} has no times of day and {name!r} has. Name the time column, as in "
+                f"TIME={name} or --time."
+            )
