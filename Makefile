@@ -20,16 +20,17 @@ export PK_PLAYER := $(call column,PLAYER)
 export PK_TIME := $(call column,TIME)
 export PK_EVENT := $(call column,EVENT)
 
-.PHONY: help reproduce test lab publish clean
+.PHONY: help reproduce test lab bench publish clean
 
 help:
 	@echo "make reproduce   every table and figure of both papers, into figures/"
-	@echo "    DATA=path        your log: a file, folder, glob or .toml (default: simulated)"
+	@echo "    DATA=path        a file, folder, glob or .toml; herocoli, dodge-the-mud or powerwash (default: simulated)"
 	@echo "    PROFILE=name     smoke, laptop (default) or paper"
 	@echo "    ONLY=04          one notebook"
 	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
 	@echo "make lab         the notebooks in JupyterLab"
 	@echo "make test        lint, types, unit tests, and every notebook at the smoke profile"
+	@echo "make bench       time us against the plain implementations, into figures/bench; ONLY= picks cases"
 	@echo "make publish     copy a finished run into the committed notebooks and the docs"
 	@echo "make clean       delete caches and finished runs; data/raw, figures and .venv stay"
 
@@ -50,6 +51,9 @@ test: $(READY)
 lab: $(READY)
 	PATH="$$(cd "$(BIN)" && pwd):$$PATH" JUPYTER_PREFER_ENV_PATH=1 \
 		PAPERKIT_DATA="$${PK_DATA:-simulated}" PAPERKIT_PROFILE="$${PK_PROFILE:-laptop}" "$(BIN)/jupyter" lab
+
+bench: $(READY)
+	@"$(BIN)/python" -m tests.benchmarks "$$PK_ONLY"
 
 publish: $(READY)
 	@"$(BIN)/python" -m paperkit publish --data="$$PK_DATA"

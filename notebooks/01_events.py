@@ -40,28 +40,21 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 # %% [markdown]
 # ## The log
 #
-# A study is a data set and a profile. Its log is a lazy view of Parquet files, sorted by player and time.
+# A study is a data set and a profile. Its log is a lazy view of Parquet files, sorted by player and time. It
+# shows what was read: every row of the source is either kept or counted under a reason, and every field gets a kind.
+# Numbers, categories and lists reach the models. A second clock is kept only to measure disorder.
 
 # %%
 study = Study(data, profile, settings, notebook="01_events")
 log = study.log("player2vec")
 study.say(study.source("player2vec"))
-pd.Series(log.summary(), name="read").to_frame()
-
-# %% [markdown]
-# Every row of the source is either kept or counted under a reason, and every field gets a kind. Numbers, categories
-# and lists reach the models. A second clock is kept only to measure disorder.
-
-# %%
-dropped = "; ".join(f"{count:,} ({reason})" for reason, count in log.report["dropped"].items())
-study.say(f"The source has {log.report['rows']:,} rows. Left out: {dropped or 'none'}.")
-fields = pd.DataFrame(log.fields, columns=["name", "kind", "reason"])
-fields.groupby(["kind", "reason"])["name"].agg(fields="size", such_as=lambda names: ", ".join(names[:3]))
+log
 
 # %% [markdown]
 # ## Sessions
 #
-# A session ends when a player has been inactive for 15 minutes. We pick a player with a few sessions of modest length.
+# A session ends when a player has been inactive for 15 minutes, or for the `session_gap` setting. We pick a player with
+# a few sessions of modest length.
 
 # %%
 sessions = log.sessions()
@@ -101,7 +94,8 @@ with study.artifact("player2vec_fig1") as artifact:
     top.set(xlabel="Place in the session (up to 24 shown)", ylabel=None, ylim=(spans.height - 0.5, -0.6), xlim=(0, 25))
     top.scatter(circled + 1, 0, s=480, facecolors="none", edgecolors="black")
     card(bottom, f"The circled event: {shorten(opened['event'], 40)}", wrap(record_lines, 104, 11))
-    caption = "One player's events, grouped into sessions by gaps of 15 minutes, with one event opened. Times are UTC."
+    gap = f"{log.description.gap.total_seconds() / 60:g} minutes"
+    caption = f"One player's events, grouped into sessions by gaps of {gap}, with one event opened. Times are UTC."
     artifact.figure(figure, strip.drop(columns="colour_by").assign(session=strip["session"] + 1), caption)
 
 # %% [markdown]

@@ -87,11 +87,16 @@ def as_id(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def as_list(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """A list of text, from a real list or from text such as `[703, 1801]` or `sword|shield`."""
     if isinstance(dtype, pl.List) and dtype.inner.is_integer():
-        return cell.cast(pl.List(pl.String)).list.drop_nulls()
+        return cell.cast(pl.List(pl.String)).map_batches(_without_nulls, pl.List(pl.String), is_elementwise=True)
     if isinstance(dtype, pl.List | pl.Array):
         inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
         return cell.cast(pl.List(inner)).list.eval(tidied(spelt(pl.element(), inner))).list.drop_nulls()
     return by_distinct(spelt(cell, dtype), _split, pl.List(pl.String))
+
+
+def _without_nulls(lists: pl.Series) -> pl.Series:
+    """Looking for one takes a tenth of the time of dropping them."""
+    return lists.list.drop_nulls() if lists.to_arrow().flatten().null_count else lists
 
 
 def _split(text: pl.Expr) -> pl.Expr:

@@ -114,4 +114,8 @@ def _has_times_of_day(sample: pl.Series) -> bool:
 def _sample(table: Table, name: str) -> pl.Series:
     """The column's first values, as text."""
     cells = table.rows.select(name).drop_nulls()
-    return cells.select(as_id(pl.col(name), cells.collect_schema()[name])).drop_nulls().head(200).collect().to_series()
+    text = as_id(pl.col(name), cells.collect_schema()[name])
+    first = cells.head(200).collect().select(text).to_series().drop_nulls()
+    if first.is_empty():  # they may all spell out NULL
+        return cells.unique(maintain_order=True).head(200).collect().select(text).to_series().drop_nulls()
+    return first

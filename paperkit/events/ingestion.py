@@ -14,7 +14,7 @@ from paperkit.events.census import OWNER
 from paperkit.events.fields import MODELLED, PERSONAL, Field, infer_fields
 from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
 from paperkit.events.journal import Journal
-from paperkit.events.partitions import write_partitions
+from paperkit.events.partitions import deal, write_partitions
 from paperkit.events.sources.tables import Table
 from paperkit.events.splits import draws
 from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock
@@ -46,11 +46,12 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
     owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
     fields = infer_fields(owned, names, joined.envelope, clock, journal)
-    events = stages.convert_values(stages.drop_fields(retained, fields), fields, told.dictionary)
+    piles = deal(stages.drop_fields(retained, fields), sizes, scratch)
+    events = [stages.convert_values(pile, fields, told.dictionary) for pile in piles]
     if not told.time:
         clocks = [field.name for field in fields if field.kind == "clock"]
-        check_finest_clock(events, clocks, columns["time"][0], label)
-    players, counts = write_partitions(events, sizes, told.gap, folder, scratch)
+        check_finest_clock(pl.concat(events), clocks, columns["time"][0], label)
+    players, counts = write_partitions(events, told.gap, folder)
     if players.is_empty():
         raise PaperkitError(f"The time column {columns['time'][0]!r} of {label} is empty. Name another column.")
     _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, fields, folder)

@@ -156,7 +156,10 @@ def _player(table: Table, column: str) -> pl.Expr:
     player = as_id(pl.col(column), dtype)
     if dtype.is_integer():
         return player
-    ids = table.rows.select(column).unique().select(player).drop_nulls().collect().to_series()
+    cells = table.rows.select(column).unique().drop_nulls().collect()
+    ids = cells.select(player).to_series().drop_nulls()
+    if ids.equals(cells[column], check_dtypes=True):  # nothing to tidy, in any of the many passes to come
+        player = pl.col(column)
     rounded = ids.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")
     if dtype.is_float():
         rounded |= ids.cast(pl.Float64).abs() > (2**24 if dtype == pl.Float32 else 2**53)

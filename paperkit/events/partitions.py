@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from paperkit.events.overlap import overlapped
 from paperkit.events.splits import draws
 from paperkit.events.stages import EVENT_ID, group_and_sort
 
@@ -14,27 +15,32 @@ ROWS = 500_000
 _CELLS = 64 * ROWS  # so that a very wide log has smaller partitions
 
 
-def write_partitions(
-    events: pl.LazyFrame, sizes: pl.DataFrame, gap: timedelta, folder: Path, scratch: Path
-) -> tuple[pl.DataFrame, Counter[str]]:
-    """Deal the rows out by player in one pass, then sort each pile. `sizes` has each `player` and their `len`."""
-    count = math.ceil(int(sizes["len"].sum()) / min(ROWS, _CELLS / len(events.collect_schema())))
+def deal(rows: pl.LazyFrame, sizes: pl.DataFrame, scratch: Path) -> list[pl.LazyFrame]:
+    """The rows in piles of whole players, in one pass. `sizes` has each `player` and their `len`."""
+    count = math.ceil(int(sizes["len"].sum()) / min(ROWS, _CELLS / len(rows.collect_schema())))
     homes = (draws(sizes["player"], "partition") * count).astype("int64")
     home = pl.col("player").replace_strict(sizes["player"], pl.Series(homes))
-    piles = scratch / "piles"
-    events.with_columns(partition=home).sink_parquet(
-        pl.PartitionBy(piles, key="partition", include_key=False), mkdir=True, compression="lz4", statistics=False
-    )
-    players: list[pl.DataFrame] = []
-    counts: Counter[str] = Counter()
-    for number, pile in enumerate(sorted(piles.iterdir())):
-        rows = pl.concat(pl.read_parquet(path, glob=False, hive_partitioning=False) for path in pile.iterdir())
-        ordered = _order(rows, gap, counts)
-        ordered.write_parquet(folder / f"part-{number:05}.parquet", compression_level=1)
-        players.append(ordered.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1))
+    piles = pl.PartitionBy(scratch / "piles", key="partition", include_key=False)
+    rows.with_columns(partition=home).sink_ipc(piles, mkdir=True, compression="lz4")
+    return [
+        pl.scan_ipc(list(pile.iterdir()), glob=False, hive_partitioning=False)
+        for pile in sorted((scratch / "piles").iterdir())
+    ]
+
+
+def write_partitions(piles: list[pl.LazyFrame], gap: timedelta, folder: Path) -> tuple[pl.DataFrame, Counter[str]]:
+    """Sorts and writes each pile. Returns the players, and the counts."""
+
+    def write(number: int) -> tuple[pl.DataFrame, Counter[str]]:
+        counts: Counter[str] = Counter()
+        ordered = _order(piles[number].collect(), gap, counts)
+        ordered.write_parquet(folder / f"part-{number:05}.parquet", compression="lz4", statistics=False)
+        return ordered.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1), counts
+
+    players, counts = zip(*overlapped(write, range(len(piles))), strict=True)
     table = pl.concat(players).cast({"events": pl.Int64, "sessions": pl.Int64}).sort("player")
     table.write_parquet(folder / "players.parquet")
-    return table, counts
+    return table, sum(counts, Counter())
 
 
 def _order(rows: pl.DataFrame, gap: timedelta, counts: Counter[str]) -> pl.DataFrame:

@@ -45,8 +45,9 @@ def group_and_sort(rows: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
     time = pl.col("time")
     if rows["time"].has_nulls():
         rows = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
-    session = (time.diff() >= gap).fill_null(False).cum_sum().over("player").cast(pl.Int32)
-    ordered = rows.sort("player", "time", "row").with_columns(session=session)
+    pauses = (time.diff() >= gap).fill_null(False).cum_sum().cast(pl.Int32)
+    before_player = pl.when(pl.col("player").ne_missing(pl.col("player").shift())).then(pauses).forward_fill()
+    ordered = rows.sort("player", "time", "row").with_columns(session=pauses - before_player)
     return ordered.select("player", "session", pl.exclude("player", "session"))
 
 

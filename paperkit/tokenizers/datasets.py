@@ -10,6 +10,7 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
+from paperkit.events.overlap import overlapped
 from paperkit.events.reading import READING_CODE
 from paperkit.events.splits import split_players, training_players
 from paperkit.tokenizers.arrays import Chunk, TokenArrays, open_arrays, write_arrays
@@ -74,6 +75,5 @@ def _prepare(
 
 
 def _chunks(log: EventLog, tokenizer: TextTokenizer | StructuredTokenizer, splits: pl.DataFrame) -> Iterator[Chunk]:
-    for events in log.partitions():
-        samples, arrays = tokenizer.encode(events)
+    for samples, arrays in overlapped(tokenizer.encode, log.partitions()):
         yield samples.join(splits, on="player", maintain_order="left"), arrays

@@ -9,8 +9,8 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
-from paperkit.tokenizers.arrays import Chunk
-from paperkit.tokenizers.vocabulary import common_values
+from paperkit.tokenizers.arrays import Chunk, offsets_of
+from paperkit.tokenizers.vocabulary import common_values, flat_values, places_among
 
 MISSING = 0
 GAP = "seconds since last event"
@@ -60,21 +60,22 @@ class StructuredTokenizer:
 
     def encode(self, events: pl.DataFrame) -> Chunk:
         """One sample a session, with `categories` (events, slots) and `numbers` (events, numerical features)."""
-        categories, unseen = [], MISSING + 1
+        categories = np.full((events.height, sum(feature.slots for feature in self.categorical)), MISSING, np.int32)
+        slot, unseen = 0, MISSING + 1
         for feature in self.categorical:
-            column = pl.col(feature.name)
-            is_list = events.schema[feature.name] == pl.List
-            rows = range(unseen + 1, unseen + 1 + len(feature.values))
-            for slot in range(feature.slots):
-                value = column.list.get(slot, null_on_oob=True) if is_list else column
-                row = value.replace_strict(feature.values, rows, default=unseen) if rows else pl.lit(unseen)
-                categories.append(pl.when(value.is_null()).then(MISSING).otherwise(row).cast(pl.Int32))
-            unseen = rows.stop
-        numbers = [
-            ((_number(f.name, self.raw_numbers) - f.mean) / f.sd).fill_null(0).cast(pl.Float32) for f in self.numerical
-        ]
+            counts, values = flat_values(events[feature.name])
+            rows = unseen + 1 + places_among(values, feature.values)
+            firsts = offsets_of(counts)[:-1]
+            for item in range(feature.slots):
+                has_item = slice(None) if counts.min() > item else np.flatnonzero(counts > item)
+                categories[has_item, slot + item] = rows[firsts[has_item] + item]
+            slot, unseen = slot + feature.slots, unseen + 1 + len(feature.values)
+        numbers = events.select(
+            ((_number(f.name, self.raw_numbers) - f.mean) / f.sd).fill_null(0).cast(pl.Float32).alias(str(place))
+            for place, f in enumerate(self.numerical)
+        )
         sessions = events.group_by("player", "session", maintain_order=True).len("length")
-        return sessions, {"categories": _matrix(events, categories), "numbers": _matrix(events, numbers)}
+        return sessions, {"categories": categories, "numbers": numbers.to_numpy(order="c")}
 
     def save(self, folder: Path) -> None:
         store.write_json(folder / "structured.json", asdict(self))
@@ -95,11 +96,8 @@ def _number(name: str, raw: bool = False) -> pl.Expr:
 
 
 def _standardise(events: pl.LazyFrame, name: str) -> Numerical:
-    moments = events.select(mean=_number(name).mean(), sd=_number(name).std()).collect().row(0)
+    number = pl.col("number")
+    moments = events.select(number=_number(name)).select(mean=number.mean(), sd=number.std()).collect().row(0)
     # Rounded, since a parallel sum differs in its last digits from run to run.
     mean, sd = (round(moment or 0.0, 6) for moment in moments)
     return Numerical(name, mean, sd) if sd else Numerical(name)  # centring a constant would make it look missing
-
-
-def _matrix(events: pl.DataFrame, columns: list[pl.Expr]) -> np.ndarray:
-    return events.select(column.alias(str(place)) for place, column in enumerate(columns)).to_numpy(order="c")

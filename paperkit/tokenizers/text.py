@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from paperkit import store
 from paperkit.events.log import EventLog
 from paperkit.tokenizers.arrays import Chunk, offsets_of, spans
-from paperkit.tokenizers.vocabulary import common_values
+from paperkit.tokenizers.vocabulary import common_values, flat_values, places_among
 
 SPECIALS = ("[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]")  # Longformer expects padding at 1
 CLS, PAD, SEP, UNK, MASK = range(len(SPECIALS))
@@ -43,17 +43,20 @@ class Bins:
     @classmethod
     def fit(cls, values: pl.Series, count: int) -> Self:
         """A word for each value if there are few, and otherwise quantile bins such as `120..245`."""
-        distinct = values.unique().sort().to_list()
+        distinct, counts = values.rename("value").value_counts().sort("value").to_numpy().T
         if 0 < len(distinct) <= count:
-            return cls([(low + high) / 2 for low, high in pairwise(distinct)], _spell(distinct))
-        quantiles = np.quantile(values, np.arange(1, count) / count, method="higher") if distinct else np.zeros(0)
+            return cls([float(low + high) / 2 for low, high in pairwise(distinct)], _spell(distinct.tolist()))
+        ranks = np.ceil(np.arange(1, count) / count * (len(values) - 1))  # a quantile between two values is the higher
+        quantiles = distinct[counts.cumsum().searchsorted(ranks, side="right")] if len(values) else []
         # A value that fills the first bins, such as 0, ends at the next value up.
-        edges = sorted({max(float(edge), distinct[1]) for edge in quantiles})
+        edges = sorted({float(max(edge, distinct[1])) for edge in quantiles})
         return cls(edges, [f"{low}..{high}" for low, high in pairwise(["", *_spell(edges), ""])])
 
-    def word(self, number: pl.Expr) -> pl.Expr:
-        place = pl.lit(pl.Series(self.edges, dtype=pl.Float64)).search_sorted(number, side="right")
-        return pl.when(number.is_not_null()).then(pl.lit(pl.Series(self.words)).gather(place))
+    def places(self, numbers: pl.Series) -> pl.Series:
+        return pl.Series(self.edges, dtype=pl.Float64).search_sorted(numbers, side="right")
+
+    def word(self, numbers: pl.Series) -> pl.Series:
+        return pl.Series(numbers.name, self.words).gather(self.places(numbers)).set(numbers.is_null(), None)
 
 
 def _spell(numbers: list[float]) -> list[str]:
@@ -92,7 +95,7 @@ class TextTokenizer:
         return cls(kinds, fitted, tokenizer)
 
     def bin_numbers(self, events: pl.DataFrame) -> pl.DataFrame:
-        return events.with_columns(bins.word(pl.col(name)).alias(name) for name, bins in self.bins.items())
+        return events.with_columns(bins.word(events[name]) for name, bins in self.bins.items())
 
     def join_events(self, events: pl.DataFrame) -> pl.DataFrame:
         """Stage five of Figure 3: the columns `player` and `text`. For reading; `encode` never builds the text."""
@@ -109,36 +112,35 @@ class TextTokenizer:
 
     def encode(self, events: pl.DataFrame) -> Chunk:
         """The ids that `tokenizer` gives for `join_events`, without `[CLS]`, and each token's role."""
-        events = self.bin_numbers(events)
-        values = {name: self._values(events[name]) for name in self.kinds}
-        sizes = sum((counts + (counts > 0) for counts, _ in values.values()), np.full(events.height, 2))
+        values = {name: self._values(events[name], self.bins.get(name)) for name in self.kinds}
+        sizes = np.full(events.height, 2)
+        for counts, _ in values.values():
+            sizes += counts + (counts > 0)
         offsets = offsets_of(sizes)
-        ids, roles = np.full(offsets[-1], SEP, np.int32), np.full(offsets[-1], Role.SEPARATOR, np.int8)
-        cursor = offsets[:-1].copy()
-
-        def write(counts: np.ndarray, tokens: np.ndarray, role: Role) -> None:
-            places = spans(cursor, counts)
-            ids[places], roles[places] = tokens, role
-            cursor[:] += counts
-
-        write(*self._values(events["event"]), Role.EVENT)
-        for name, (counts, tokens) in values.items():
-            write(counts.clip(max=1), self._ids(pl.Series([name])), Role.FIELD)
-            write(counts, tokens, Role.VALUE)
+        ids, roles = np.full(offsets[-1], SEP, np.int32), np.full(offsets[-1], Role.VALUE, np.int8)
+        ids[offsets[:-1]] = self._values(events["event"])[1]
+        roles[offsets[:-1]], roles[offsets[1:] - 1] = Role.EVENT, Role.SEPARATOR
+        cursor = offsets[:-1] + 1  # where each event's next field goes
+        for (counts, tokens), field in zip(values.values(), self._ids(list(self.kinds)), strict=True):
+            present = counts > 0
+            places = cursor if present.all() else cursor[present]
+            ids[places], roles[places] = field, Role.FIELD
+            ids[places + 1 if len(places) == len(tokens) else spans(cursor + 1, counts)] = tokens
+            cursor += counts + present
         documents = events.select("player", length=sizes).group_by("player", maintain_order=True).sum()
         return documents, {"ids": ids, "roles": roles}
 
-    def _values(self, column: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    def _values(self, column: pl.Series, bins: Bins | None = None) -> tuple[np.ndarray, np.ndarray]:
         """How many values each event has in this column, and all their ids."""
-        if column.dtype == pl.List:
-            return column.list.len().fill_null(0).cast(pl.Int64).to_numpy(), self._ids(column.explode().drop_nulls())
-        return column.is_not_null().cast(pl.Int64).to_numpy(), self._ids(column.drop_nulls())
+        counts, values = flat_values(column)
+        if bins:
+            return counts, self._ids(bins.words)[bins.places(values).to_numpy()]
+        distinct = values.unique().to_list()
+        return counts, self._ids(distinct)[places_among(values, distinct)]
 
-    def _ids(self, values: pl.Series) -> np.ndarray:
-        distinct = values.unique()
-        vocabulary = self.tokenizer.get_vocab()
-        ids = [vocabulary.get(word, UNK) for word in _words(distinct.to_list())]
-        return values.replace_strict(distinct, ids, return_dtype=pl.Int32).to_numpy() if ids else np.zeros(0, np.int32)
+    def _ids(self, texts: list[str]) -> np.ndarray:
+        ids = map(self.tokenizer.token_to_id, _words(texts))
+        return np.array([UNK if found is None else found for found in ids], np.int32)
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save(str(folder / "tokenizer.json"))
