@@ -20,7 +20,7 @@ export PK_PLAYER := $(call column,PLAYER)
 export PK_TIME := $(call column,TIME)
 export PK_EVENT := $(call column,EVENT)
 
-.PHONY: help reproduce test lab bench publish clean
+.PHONY: help inspect reproduce test lab bench publish clean
 
 help:
 	@echo "make reproduce   every table and figure of both papers, into figures/"
@@ -28,11 +28,16 @@ help:
 	@echo "    PROFILE=name     smoke, laptop (default) or paper"
 	@echo "    ONLY=04          one notebook"
 	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
+	@echo "make inspect     what is read from DATA, and why"
 	@echo "make lab         the notebooks in JupyterLab"
 	@echo "make test        lint, types, unit tests, and every notebook at the smoke profile"
 	@echo "make bench       time us against the plain implementations, into figures/bench; ONLY= picks cases"
 	@echo "make publish     copy a finished run into the committed notebooks and the docs"
 	@echo "make clean       delete caches and finished runs; data/raw, figures and .venv stay"
+
+inspect: $(READY)
+	@"$(BIN)/python" -m paperkit inspect --player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" \
+		-- "$${PK_DATA:-simulated}"
 
 reproduce: $(READY)
 	@"$(BIN)/python" -m paperkit reproduce --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" \

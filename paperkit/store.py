@@ -82,7 +82,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(version: object, path: Path) -> None:
-    if not isinstance(version, int) or version > FORMAT:
+    if not isinstance(version, int):
+        raise PaperkitError(f"{path} has format {version!r}. Write it as a plain number, such as {FORMAT}.")
+    if version > FORMAT:
         raise PaperkitError(f"{path} has format {version!r}, and this paperkit reads up to {FORMAT}. Upgrade paperkit.")
 
 

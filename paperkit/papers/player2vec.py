@@ -1,6 +1,6 @@
 """player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
@@ -16,6 +16,7 @@ class Player2Vec:
     sizes: dict[str, LongformerShape]  # smallest first
     optimisation: Optimisation
     seeds: tuple[int, ...]
+    rates: dict[str, float] = field(default_factory=dict)  # of the sizes that need one of their own
     validation: float = 0.33
     values_per_field: int = 5000
     step_tokens: int | None = None  # fill each step to this many tokens, however short a log's documents are
@@ -38,7 +39,8 @@ class Player2Vec:
         return prepare_documents(log, self.validation, values_per_field=self.values_per_field)
 
     def spec(self, documents: Documents, size: str, seed: int) -> RunSpec:
-        shape, optimisation = self.sizes[size], self.optimisation
+        shape = self.sizes[size]
+        optimisation = replace(self.optimisation, rate=self.rates.get(size, self.optimisation.rate))
         if self.step_tokens:
             mean_block = whole_documents(documents, "fit").cut(shape.block - 1).lengths.mean()
             optimisation = replace(optimisation, batch=max(1, round(self.step_tokens / mean_block)))

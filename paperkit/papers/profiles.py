@@ -80,6 +80,7 @@ LAPTOP = Profile(
         population=Simulation(players=2000, days=15, sessions=12.5),
         sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
         optimisation=_LAPTOP_TEXT,
+        rates={"player2vec-large": 1e-3},  # at the others' rate its training loss stalls or jumps on some logs
         seeds=(0, 1, 2),
         values_per_field=200,
         step_tokens=1024,

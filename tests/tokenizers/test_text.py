@@ -50,7 +50,7 @@ def test_one_players_own_value_is_unknown(events):
 def test_bins_keep_order_and_tell_different_values_apart(values):
     column = pl.Series("x", sorted(values), pl.Float64)
     bins = Bins.fit(column, 8)
-    places = [bins.words.index(word) for word in column.to_frame().select(bins.word(pl.col("x"))).to_series()]
+    places = [bins.words.index(word) for word in bins.word(column)]
     assert places == sorted(places)
     assert len(set(bins.words)) == len(bins.words) <= 8
     assert (len(set(places)) > 1) == (len(set(values)) > 1)

@@ -120,7 +120,8 @@ class _Scanner:
             except JSONDecodeError as error:
                 ran_out = error.pos > len(self._text) - 8 or error.msg.startswith("Unterminated")
                 if not ran_out or self._ended:
-                    return self._mend("is cut short, so the file looks truncated" if ran_out else "is not valid JSON")
+                    is_cut = ran_out and not self._text.rstrip().endswith("}")
+                    return self._mend("is cut short, so the file looks truncated" if is_cut else "is not valid JSON")
                 if len(self._text) - self._at > limits.LINE and self._enter_wrapper():
                     return None
                 self._read()
