@@ -76,7 +76,7 @@ def take_census(rows: pl.LazyFrame, column: str) -> Census:
         decimals={mark: counts.pop(mark) for mark in ".,"},
         either={mark: counts.pop(f"either{mark}") for mark in ".,"},
         is_time=dtype in (pl.Datetime, pl.Date) or _are_times(texts, counts["numbers"], counts["highest"]),
-        personal=personal_detail(column, texts),
+        personal=personal_detail(column, texts) if len(texts) else None,
         **counts,
     )
 

@@ -76,14 +76,23 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
     if role == "date":
         return usual[:1] if found["time"] and _has_times_of_day(_sample(table, found["time"][0])) else []
     if role == "event_id":
-        return [] if layout.time else matches(USUAL[role], free)[:1]
+        ids = [] if layout.time else matches(USUAL[role], free)[:1]
+        return [name for name in ids if _names_single_events(table, name, found)]
     if role == "event":  # "item.type" and "user.name" are no event's
         usual = [name for name in usual if "event" in name.lower() or name in matches(USUAL[role], free)] or [
             name for name in usual if any(name.rpartition(".")[0] == c.rpartition(".")[0] for c in found["time"])
         ]
+        usual += [name for name in matches(["event_id"], free) if not _names_single_events(table, name, found)]
     if role == "player":
         usual += [name for name in free if re.search("(user|player)(id|uuid|guid)$", plain(name))]
     return next(([name] for name in usual if not _sample(table, name).is_empty()), usual[:1])
+
+
+def _names_single_events(table: Table, column: str, found: dict[str, list[str]]) -> bool:
+    """Outside a known layout, `event_id` can also be a code for the kind of event, which many events share."""
+    events = pl.struct(column, *found["player"], *found["time"]).hash()
+    counts = table.rows.drop_nulls(column).select(ids=pl.col(column).n_unique(), events=events.n_unique())
+    return bool(counts.select(pl.col("ids") >= 0.9 * pl.col("events")).collect().item())
 
 
 def _detect_time(table: Table, usual: list[str], free: list[str]) -> list[str]:

@@ -20,8 +20,9 @@ MODELLED = ("number", "category", "list")
 PERSONAL = "personal: "
 _ID_NAME = re.compile(r"(^|_)(ids?|[gu]uid|code|version|sku)$")
 _ROW_NAME = re.compile(
-    r"(^|_)(row|rowid|rn|index|idx|line|seq|sequence|serial|n|no|nr|num|number|key|pk)$|^(unnamed|column)|^$"
+    r"(row|record|event|log|message)?_?(id|[gu]uid)|(row|line)_?(no|num|number)?|(index|unnamed|column).*"
 )
+_COUNTER_NAME = re.compile(r"(^|_)(rn|index|idx|seq|sequence|serial|n|no|nr|num|number|key|pk)$|^$")
 _SESSION_NAME = re.compile(r"(^|_)session(_?(id|uuid|key|num|number|no|count|index|idx))?$")
 _CLOCK_NAME = re.compile(r"time|date|stamp|(^|_)(ts|at)($|_)")
 _NEARLY_ALL = 0.95
@@ -83,8 +84,11 @@ class _Chooser:
 
     def decide(self, column: str) -> list[Field]:
         n = self.census[column]
-        if self._told.fields is not None and column not in self._told.fields:
-            kind, reason = "ignore", f"{PERSONAL}{n.personal}" if n.personal else "not among the fields to keep"
+        is_unlisted = self._told.fields is not None and column not in self._told.fields
+        if n.personal and (is_unlisted or not self.is_asked_for(column) or self._told.kinds.get(column) == "ignore"):
+            kind, reason = "ignore", f"{PERSONAL}{n.personal}"
+        elif is_unlisted:
+            kind, reason = "ignore", "not among the fields to keep"
         elif column in self._told.kinds:
             kind, reason = self._told.kinds[column], "named in the description"
         elif not n.present:
@@ -102,8 +106,6 @@ class _Chooser:
 
     def _why_useless(self, column: str, n: Census) -> str | None:
         name, dtype = words(column), self._schema[column]
-        if n.personal:
-            return f"{PERSONAL}{n.personal}"
         if column in self._envelope:
             return f"{self._envelope[column]}'s own, not the game's"
         if n.distinct == 1 and n.present == n.rows:
@@ -144,12 +146,16 @@ class _Chooser:
 
     @staticmethod
     def _numbers_rows(name: str, n: Census) -> bool:
-        if _ID_NAME.search(name):
-            return n.rows >= _ENOUGH or bool(re.fullmatch(r"((row|record|event|log|message)_)?(id|[gu]uid)", name))
-        if n.whole < n.rows:
-            return not n.numbers and n.rows >= _ENOUGH
+        """For a column with a different value in every row."""
+        if _ROW_NAME.fullmatch(name) and n.numbers in (0, n.whole):
+            return True
+        if n.rows < _ENOUGH:
+            return False
+        if _ID_NAME.search(name) or not n.numbers:
+            return True
         assert n.highest is not None and n.lowest is not None
-        return bool(_ROW_NAME.search(name)) or (n.rows >= 10 * _ENOUGH and n.highest - n.lowest < 1.05 * n.rows)
+        is_dense = n.rows >= 10 * _ENOUGH and n.highest - n.lowest < 1.05 * n.rows
+        return n.whole == n.rows and (is_dense or bool(_COUNTER_NAME.search(name)))
 
     def _kind(self, column: str, n: Census) -> tuple[str, str]:
         if column in self._told.dictionary:

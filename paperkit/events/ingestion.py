@@ -12,7 +12,7 @@ from paperkit.errors import PaperkitError, listing
 from paperkit.events import stages
 from paperkit.events.census import OWNER
 from paperkit.events.fields import MODELLED, PERSONAL, Field, infer_fields
-from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
+from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, join_tables
 from paperkit.events.journal import Journal
 from paperkit.events.partitions import deal, write_partitions
 from paperkit.events.sources.tables import Table
@@ -33,9 +33,6 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     total = int(rows.select(pl.len()).collect().item()) + broken_before
     identified, dropped = _identified(rows)
     identified = check_times(identified, columns["time"][0], clock, journal)
-    if not _has_event_ids(identified, joined, journal):
-        identified = identified.drop(stages.EVENT_ID, strict=False)
-        columns.pop("event_id", None)
 
     event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
     _check_events(list(event_counts), label, journal)
@@ -84,7 +81,7 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
 
 def _nothing_in(label: str, tables: list[Table], journal: Journal) -> PaperkitError:
     if journal.broken_lines:
-        return PaperkitError(f"{label} has no events: all its lines are broken. {journal.notes[0]}")
+        return PaperkitError(f"{label} has no events: all its lines are broken. {journal.notes[-1]}")
     if tables:
         return PaperkitError(f"{label} has no events: it is empty but for a header. Export it again.")
     skipped = "; ".join(f"{name}: {reason}" for name, reason in list(journal.skipped_files.items())[:5])
@@ -110,18 +107,6 @@ def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
         nobody |= pl.col(NOT_A_PLAYER).fill_null(False)
     count = int(rows.select(nobody.sum()).collect().item())
     return rows.filter(~nobody) if count else rows, {"no player": count}
-
-
-def _has_event_ids(rows: pl.LazyFrame, joined: Joined, journal: Journal) -> bool:
-    """Outside a known layout, `event_id` can also be a code for the kind of event, which many events share."""
-    if "event_id" not in joined.columns:
-        return False
-    if journal.description.event_id or joined.roles[0].layout.event_id:
-        return True
-    keys = pl.struct(stages.EVENT_ID, "player", "event", "time").hash()
-    counts = rows.drop_nulls(stages.EVENT_ID).select(pl.col(stages.EVENT_ID).n_unique(), keys=keys.n_unique())
-    ids, events = counts.collect().row(0)
-    return bool(ids >= 0.9 * events)
 
 
 def _check_events(present: list[str], label: str, journal: Journal) -> None:

@@ -66,8 +66,13 @@ def test_only_true_redeliveries_are_merged(read, rows):
 
 
 def test_an_event_id_that_names_the_kind_merges_nothing(events):
-    log = read_events(events("aaaaaa", [0, 0, 1, 2, 3, 4], event=list("xxxyyy"), event_id=list("111222")))
-    assert log.summary()["events"] == 6
+    frame = events("aaaaaa", [0, 0, 1, 2, 3, 4], event=list("xxxyyy"), event_id=list("111222"))
+    log = read_events(frame)
+    assert (log.summary()["events"], log.names("category")) == (6, ["event_id"])
+    assert read_events(frame.drop("event")).report["event_counts"] == {"1": 3, "2": 3}
+    assert read_events(frame.with_columns(event_id=pl.Series(list("uuvwxy")))).report["dropped"] == {
+        "delivered again": 1
+    }
 
 
 def test_a_title_is_no_player(read):

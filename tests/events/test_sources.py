@@ -48,6 +48,7 @@ SAVED = {
         {"log.csv": CSV, "__MACOSX/._log.csv": b"\0\5\26\7", "notes.txt": "Dear all,\nhi, a, b\n"}
     ),
     "bars.csv": TABLE.write_csv(separator="|"),
+    "spaces.txt": TABLE.write_csv(separator=" "),
     "told.csv": "sep=;\n" + TABLE.write_csv(separator=";", decimal_comma=True),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "old_mac.csv": CSV.replace("\n", "\r"),

@@ -27,6 +27,8 @@ def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[
         size += len(line[1])
     told = re.fullmatch(r'"?sep=(.)"?\n', first[0][1], re.IGNORECASE) if first else None
     scores = {mark: _score(first, mark, journal.description) for mark in (told[1] if told else _SEPARATORS)}
+    if max(scores.values())[0] < 2 <= (spaced := _score(first, " ", journal.description))[0] and spaced[1]:
+        scores[" "] = spaced
     separator = max(scores, key=lambda mark: scores[mark])
     journal.saw_semicolons |= separator == ";"
     rows = _rows(chain(first, lines), separator, lambda line, cause: journal.broken(name, line, cause))

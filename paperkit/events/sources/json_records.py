@@ -34,7 +34,7 @@ def json_records(file: TextIO, name: str, journal: Journal) -> Iterator[Record]:
         if keyed and _is_keyed(record):
             ((key, fields),) = record.items()
             record = {RECORD_KEY: key, **(fields or {})}
-        yield {LINE: line, **record}
+        yield {**record, LINE: line}
 
 
 def _is_keyed(record: Record) -> bool:
