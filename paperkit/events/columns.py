@@ -74,7 +74,7 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
     if role == "time":
         return _detect_time(table, usual, free)
     if role == "date":
-        return usual[:1] if found["time"] and _has_times_of_day(_sample(table, found["time"][0])) else []
+        return usual[:1] if found["time"] and _has_times_of_day(first_values(table, found["time"][0])) else []
     if role == "event_id":
         ids = [] if layout.time else matches(USUAL[role], free)[:1]
         return [name for name in ids if _names_single_events(table, name, found)]
@@ -85,7 +85,7 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
         usual += [name for name in matches(["event_id"], free) if not _names_single_events(table, name, found)]
     if role == "player":
         usual += [name for name in free if re.search("(user|player)(id|uuid|guid)$", plain(name))]
-    return next(([name] for name in usual if not _sample(table, name).is_empty()), usual[:1])
+    return next(([name] for name in usual if not first_values(table, name).is_empty()), usual[:1])
 
 
 def _names_single_events(table: Table, column: str, found: dict[str, list[str]]) -> bool:
@@ -97,7 +97,7 @@ def _names_single_events(table: Table, column: str, found: dict[str, list[str]])
 
 def _detect_time(table: Table, usual: list[str], free: list[str]) -> list[str]:
     """By name, unless the values disagree: beside `timestamp`, a column `time` can be how long a level took."""
-    samples = {name: _sample(table, name) for name in usual}
+    samples = {name: first_values(table, name) for name in usual}
     has_date = bool(candidates(USUAL["date"], free))
     for name, sample in samples.items():
         if looks_like_times(sample) or (has_date and _has_times_of_day(sample) and len(usual) < 3):
@@ -105,7 +105,7 @@ def _detect_time(table: Table, usual: list[str], free: list[str]) -> list[str]:
     if usual:
         return usual[:1]
     possible = [name for name in free[:200] if not _NOT_THE_EVENTS_TIME.search(words(name))]
-    samples = {name: _sample(table, name) for name in possible}
+    samples = {name: first_values(table, name) for name in possible}
     # A large number is a time only under a name that says so.
     timed = [name for name, sample in samples.items() if _is_spelt(name, sample) and looks_like_times(sample)]
     return timed if len(timed) == 1 else []
@@ -120,8 +120,8 @@ def _has_times_of_day(sample: pl.Series) -> bool:
     return not sample.is_empty() and sample.str.contains(_TIME_OF_DAY).all()
 
 
-def _sample(table: Table, name: str) -> pl.Series:
-    """The column's first values, as text."""
+def first_values(table: Table, name: str) -> pl.Series:
+    """As text."""
     cells = table.rows.select(name).drop_nulls()
     text = as_id(pl.col(name), cells.collect_schema()[name])
     first = cells.head(200).collect().select(text).to_series().drop_nulls()

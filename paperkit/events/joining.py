@@ -8,7 +8,7 @@ import polars as pl
 
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.cells import as_id, as_text, spelt
-from paperkit.events.columns import ROLES, Roles, find_roles, missing_role, unknown_column
+from paperkit.events.columns import ROLES, Roles, find_roles, first_values, missing_role, unknown_column
 from paperkit.events.journal import Journal
 from paperkit.events.names import FILE, LINE, plain, spelling_key
 from paperkit.events.sources import limits
@@ -21,7 +21,7 @@ UNNAMED = "unnamed"
 _RESERVED = (*KEYS, "session", "partition")
 _MONTHS_AND_DAYS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|"
 _MONTHS_AND_DAYS += "nov(ember)?|dec(ember)?|(mon|tues|wednes|thurs|fri|satur|sun)day"
-_NUMBERING = re.compile(rf"\d*|(?=.*\d)[\da-f]{{4,}}|\d+t[\dz]*|copy|{_MONTHS_AND_DAYS}", re.IGNORECASE)
+_NUMBERING = re.compile(rf"\d+|[a-z]|(?=.*\d)[\da-f]{{4,}}|\d+t[\dz]*|copy|{_MONTHS_AND_DAYS}", re.IGNORECASE)
 _PACKAGING = re.compile(r"(\.(csv|tsv|txt|log|(nd)?jsonl?|parquet|pq|snappy|xls[xm]|t?gz|bz2|xz|zst|zip|tar))+(?=/|$)")
 
 
@@ -91,19 +91,33 @@ def _same(ours: list[str], theirs: list[str]) -> bool:
 def _events_from_names(tables: list[Table], roles: dict[int, Roles], journal: Journal) -> dict[str, str]:
     """With one file for each event type and no event column, the names are the events. Dates in them are not."""
     columns = [roles[id(table)]["event"] for table in tables]
-    is_certain = any("event" in name.lower() for names in columns for name in names)
-    if journal.description.event is not None or is_certain or all(columns):  # "type" in only some files is a field
+    if journal.description.event is not None or any("event" in name.lower() for names in columns for name in names):
         return {}
-    split = {table.name: re.findall(r"[^\W_]+", _PACKAGING.sub("", table.name)) for table in tables}
-    stems = {name: [word for word in words if not _NUMBERING.fullmatch(word)] for name, words in split.items()}
-    if len({re.sub(r"\d", "", " ".join(words)).lower() for words in stems.values()}) < 2:
+    paths = {
+        table.name: list(filter(None, map(_unnumbered, _PACKAGING.sub("", table.name).split("/")))) for table in tables
+    }
+    if len({re.sub(r"[\W\d_]", "", "".join(parts)).lower() for parts in paths.values()}) < 2:
         return {}
-    while all(len(words) > 1 for words in stems.values()) and len({words[0] for words in stems.values()}) == 1:
-        stems = {name: words[1:] for name, words in stems.items()}
-    events = {name: "_".join(words) or UNNAMED for name, words in stems.items()}
+    if all(columns) and _is_one_column(tables, [names[0] for names in columns]):
+        return {}
+    shared = set.intersection(*map(set, paths.values()))
+    events = {name: "/".join(part for part in parts if part not in shared) or UNNAMED for name, parts in paths.items()}
     named = listing(dict.fromkeys(events.values()), 5)
     journal.note(f'Events are named after their files: {named}. Set event = "" in a description for one event type.')
     return events
+
+
+def _is_one_column(tables: list[Table], columns: list[str]) -> bool:
+    """A column such as `type` is a field, not the event, in files that each have columns and types of their own."""
+    values = [set(first_values(table, column)) for table, column in zip(tables, columns, strict=True)]
+    are_alike = len({frozenset(map(plain, table.columns)) for table in tables}) == 1
+    return are_alike or len(set().union(*values)) < sum(map(len, values))
+
+
+def _unnumbered(name: str) -> str:
+    """`level_up_2024-03-01 (copy)` becomes `level_up`."""
+    kept = (word + gap for word, gap in re.findall(r"([^\W_]+)([\W_]*)", name) if not _NUMBERING.fullmatch(word))
+    return re.sub(r"[\W_]+$", "", "".join(kept))
 
 
 def _field_names(table: Table, roles: Roles, spellings: dict[str, str]) -> dict[str, str]:

@@ -39,12 +39,11 @@ def find_clock(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
     evidence = rows.select(
         **{name: text.filter(shown).first() for name, shown in shows.items()},
         serials=number.is_between(*SERIALS).sum(),
-        written=text.str.contains("[1-9]").sum(),
+        numbers=(number > 0).sum(),
     )
     seen = evidence.collect().row(0, named=True)
-    if seen["serials"] > (1 - _RARE) * seen["written"]:
+    if are_serials := seen["serials"] > (1 - _RARE) * seen["numbers"]:
         journal.note(f"The numbers in {column!r} were read as spreadsheet dates: days since 1899-12-30.")
-        return Clock(SERIAL, told.day_first, told.timezone)
     day_first = told.day_first
     if day_first is None:
         if seen["day"] and seen["month"]:
@@ -58,7 +57,7 @@ def find_clock(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
                 f"could come first. For the day, {advice('day_first')}; for the month, false (--no-day-first)."
             )
         day_first = not seen["month"]
-    return Clock(None, day_first, told.timezone)
+    return Clock(SERIAL if are_serials else None, day_first, told.timezone)
 
 
 def check_times(rows: pl.LazyFrame, column: str, clock: Clock, journal: Journal) -> pl.LazyFrame:

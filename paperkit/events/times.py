@@ -1,6 +1,6 @@
 """Times in any of the usual spellings to UTC, whatever the machine's zone and locale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -59,7 +59,8 @@ class Clock:
             return _from_microseconds(as_number(cell, dtype) * UNITS[self.time_format])
         if self.time_format == SERIAL:  # to the millisecond, which is all that the fraction of a day holds
             milliseconds = ((as_number(cell, dtype) - 25_569) * 86_400_000).round()
-            return self._from_local(_from_microseconds(milliseconds * 1e3).dt.replace_time_zone(None))
+            serial = self._from_local(_from_microseconds(milliseconds * 1e3).dt.replace_time_zone(None))
+            return pl.coalesce(serial, replace(self, time_format=None).read(cell, dtype))
         return spelt(cell, dtype).map_batches(self._read_text, TIME, is_elementwise=True)
 
     def _read_text(self, cells: pl.Series) -> pl.Series:

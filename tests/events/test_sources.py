@@ -94,13 +94,21 @@ def test_a_column_in_folder_names_is_kept(tmp_path, rows):
 def test_one_file_for_each_event_type(read, rows):
     log = read(
         {
-            "game_level_up_2024-03-01.csv": "pid,time,level\na,1709287200,1\nb,1709287201,2\n",
-            "game_purchase_2024-03-01.csv": "pid,time,name\na,1709287260,sword\n",
+            "level_up_2024-03-01.csv": "pid,time,level\na,1709287200,1\nb,1709287201,2\n",
+            "purchase_2024-03-01.csv": "pid,time,name\na,1709287260,sword\n",
             "players.csv": "pid,age\na,30\nb,31\nc,32\n",
         }
     )
     assert rows(log).select("event", "name").rows() == [("level_up", None), ("level_up", None), ("purchase", "sword")]
     assert log.report["skipped_files"] == {"players.csv": "no table of events (3 rows)"}
+
+
+def test_a_type_column_is_the_event_if_files_share_its_values(read):
+    def events(kind):
+        files = {"ios.csv": f"pid,time,type\na,1709287200,{kind}\n", "web.csv": "pid,time,type,n\na,1709287200,go,1\n"}
+        return read(files).report["event_counts"]
+
+    assert (events("go"), events("other")) == ({"go": 2}, {"ios": 1, "web": 1})
 
 
 def test_dates_in_file_names_are_no_events(read):
@@ -180,6 +188,11 @@ def test_nested_values_become_fields(read, rows):
 def test_a_batch_of_events_shares_its_player(read, rows):
     batch = {"user_id": "a", "events": [{"ts": 1709287200, "name": "go"}, {"ts": 1709287201, "name": "stop"}]}
     assert rows(read(json_lines([batch]), "log.jsonl")).select("player", "event").rows() == [("a", "go"), ("a", "stop")]
+
+
+def test_an_events_own_list_is_no_batch(read):
+    record = {"player": "a", "time": 1709287200, "items": [{"name": "x", "time": 3}, {"name": "y", "time": 4}]}
+    assert read(json.dumps(record)).summary()["events"] == 1
 
 
 def test_json_is_read_across_the_pieces_of_a_large_file(read, monkeypatch):

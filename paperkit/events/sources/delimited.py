@@ -70,7 +70,7 @@ def _rows(lines: Iterator[Line], separator: str, broken: Callable[[int, str], No
             continue
         for escape in (None, "\\") if '\\"' in line else (None,):
             reader = csv.reader(
-                from_here(line), delimiter=separator, escapechar=escape, skipinitialspace=True, strict=True
+                from_here(line), delimiter=separator, escapechar=escape, skipinitialspace=separator != " ", strict=True
             )
             try:
                 cells = next(reader)

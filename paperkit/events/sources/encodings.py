@@ -20,7 +20,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-_OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "big5", "euc_jp", "cp1253", "cp1255", "cp1256"]
+_OTHER_SCRIPTS = ["cp1251", "cp1250", "cp932", "gb18030", "cp949", "big5", "euc_jp", "cp1253", "cp1255", "cp1256"]
 _WESTERN = "paperkit-windows-1252"
 
 

@@ -63,8 +63,10 @@ def _records_in(value: Record) -> list[Record]:
 def _is_batch(parent: Record, key: str, items: list[Any]) -> bool:
     if not _all(items, dict) or _has("event", parent, most=3):
         return False
-    is_envelope = plain(key) in _ENVELOPES and not (_has("player", parent) and _has("time", parent))
-    return is_envelope or bool(items and _has("time", items[0]) and _has("event", items[0]))
+    are_events = bool(items) and _has("time", items[0]) and _has("event", items[0])
+    if _has("player", parent) and _has("time", parent):  # it could be an event itself, with a list of things
+        return are_events and plain(key) == "events"
+    return are_events or plain(key) in _ENVELOPES
 
 
 def _has(role: str, record: Record, most: int | None = None) -> bool:
