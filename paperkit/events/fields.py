@@ -75,7 +75,8 @@ class _Chooser:
     ) -> None:
         self._rows, self._envelope, self._clock, self._journal = rows, envelope, clock, journal
         self._told, self._schema = journal.description, rows.collect_schema()
-        self.census = {column: take_census(rows, column) for column in columns}
+        # A column that the user left out needs only a look for personal details.
+        self.census = {c: take_census(rows.head(20_000) if self._is_unlisted(c) else rows, c) for c in columns}
         numeric = [n for n in self.census.values() if _is_numeric(n)]
         self._marks = [mark for mark in ".," if any(n.decimals[mark] for n in numeric)]
 
@@ -84,7 +85,7 @@ class _Chooser:
 
     def decide(self, column: str) -> list[Field]:
         n = self.census[column]
-        is_unlisted = self._told.fields is not None and column not in self._told.fields
+        is_unlisted = self._is_unlisted(column)
         if n.personal and (is_unlisted or not self.is_asked_for(column) or self._told.kinds.get(column) == "ignore"):
             kind, reason = "ignore", f"{PERSONAL}{n.personal}"
         elif is_unlisted:
@@ -103,6 +104,9 @@ class _Chooser:
         if kind == "number" and (spelling.get("decimal") == "," or n.decimals[","]):
             reason += ", with decimal commas"
         return [Field(column, column, kind, reason, spelling=spelling)]
+
+    def _is_unlisted(self, column: str) -> bool:
+        return self._told.fields is not None and column not in self._told.fields
 
     def _why_useless(self, column: str, n: Census) -> str | None:
         name, dtype = words(column), self._schema[column]

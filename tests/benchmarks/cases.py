@@ -41,7 +41,7 @@ CASES = {
     "no-dropout-player2vec": _text("small", 4, {"dropout": 0.0}, rounds=9),
     "no-dropout-structformer": _sessions("Small", {"dropout": 0.0}, others=("bucketed",)),
     "sdpa": _text("small", 4, {"dropout": 0.0}, rounds=9, reference="sdpa"),
-    **{f"tokens-{n}": _text("small", STEP // n, {"tokens": n}, tokens=STEP) for n in (1024, 2048, 4096, 8192, 16_384)},
+    **{f"tokens-{n}": _text("small", STEP // n, {"tokens": n}, tokens=STEP) for n in (1024, 4096, 16_384)},
     **{
         f"scale-{suffix}": Case("logs.read", {"suffix": suffix}, rounds=1, reference="one copy", scale=10, is_long=True)
         for suffix in ("parquet", "csv")
