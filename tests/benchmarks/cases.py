@@ -32,11 +32,11 @@ STEP = 16_384
 CASES = {
     "player2vec-small": _text("small", 4, rounds=9, target=8, others=("fp32",)),
     "player2vec-medium": _text("medium", 1, rounds=5, target=2.5, others=("fp32",)),
-    "player2vec-large": _text("large", 1, target=2, others=("fp32",)),
+    "player2vec-large": _text("large", 1, rounds=2, target=2, others=("fp32",)),
     "structformer-small": _sessions("Small", target=10, others=("fp32", "bucketed")),
     "structformer-large": _sessions("Large", target=8, others=("fp32", "bucketed")),
     "embed": Case("networks.embed", {"size": "player2vec-small"}, rounds=9, target=4, others=("fp32",)),
-    "prepare": Case("logs.prepare", target=10),
+    "prepare": Case("logs.prepare", rounds=2, target=10),
     # torch's dropout is slow on a CPU, so these show the gain that is left without any.
     "no-dropout-player2vec": _text("small", 4, {"dropout": 0.0}, rounds=9),
     "no-dropout-structformer": _sessions("Small", {"dropout": 0.0}, others=("bucketed",)),
