@@ -22,7 +22,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, rate: floa
 
 
 def uses_fused_kernel(device: torch.device) -> bool:
-    """On a CPU, batched products beat it. docs/performance.md has the measurement."""
+    """On a CPU it is slow with dropout, and only a little faster without (docs/performance.md)."""
     return device.type != "cpu"
 
 
