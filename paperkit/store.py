@@ -109,6 +109,30 @@ def fingerprint(name: str) -> str:
     return str(read_json(locate(name) / _SEAL)["fingerprint"])
 
 
+def seal(folder: Path) -> None:
+    """Write down the files' sizes and a fingerprint of their contents."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+    write_json(folder / _SEAL, {"fingerprint": file_digest(files), "files": sizes})
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether every file of a sealed folder still has the contents that it was sealed with."""
+    try:
+        sealed = read_json(folder / _SEAL)
+        return bool(file_digest(folder / file for file in sealed["files"]) == sealed["fingerprint"])
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def sealed_files(folder: Path) -> list[str]:
+    """The names in a sealed folder that are ours, and none in any other folder."""
+    try:
+        return [_SEAL, *read_json(folder / _SEAL)["files"]]
+    except (OSError, ValueError, KeyError):
+        return []
+
+
 def entry(name: str, build: Callable[[Path], object]) -> Path:
     """The folder `name`, such as `runs/<key>`. `build` fills it if it is absent; it appears whole or not at all."""
     if found := find(name):
@@ -124,9 +148,7 @@ def entry(name: str, build: Callable[[Path], object]) -> Path:
         scratch.mkdir()
         try:
             build(scratch)
-            files = sorted(path for path in scratch.rglob("*") if path.is_file())
-            sizes = {path.relative_to(scratch).as_posix(): path.stat().st_size for path in files}
-            write_json(scratch / _SEAL, {"fingerprint": file_digest(files), "files": sizes})
+            seal(scratch)
             scratch.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -55,6 +55,7 @@ def _final(run: Run) -> dict[str, float]:
     objective, validation = run.spec.objective, run.record["validation"]
     if isinstance(objective, MaskedTokens):
         return {**language_metrics(validation), "train_cross_entropy": run.record["fit"]["loss"]}
+    assert isinstance(objective, SessionCount)
     losses = {"train_loss": run.record["fit"]["loss"], "val_loss": validation["loss"]}
     if objective.cuts:
         return {**class_metrics(validation["confusion"]), **losses}

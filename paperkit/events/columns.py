@@ -98,10 +98,11 @@ def _names_single_events(table: Table, column: str, found: dict[str, list[str]])
 def _detect_time(table: Table, usual: list[str], free: list[str]) -> list[str]:
     """By name, unless the values disagree: beside `timestamp`, a column `time` can be how long a level took."""
     samples = {name: first_values(table, name) for name in usual}
-    has_date = bool(candidates(USUAL["date"], free))
-    for name, sample in samples.items():
-        if looks_like_times(sample) or (has_date and _has_times_of_day(sample) and len(usual) < 3):
-            return [name]
+    dates = candidates(USUAL["date"], free)
+    stamps = [name for name, sample in samples.items() if looks_like_times(sample)]
+    hours = [name for name, sample in samples.items() if dates and _has_times_of_day(sample)]
+    if best := [name for name in stamps if name not in dates] or hours or stamps:
+        return best[:1]
     if usual:
         return usual[:1]
     possible = [name for name in free[:200] if not _NOT_THE_EVENTS_TIME.search(words(name))]

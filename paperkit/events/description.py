@@ -45,9 +45,7 @@ class Description:
 
     @property
     def gap(self) -> timedelta:
-        found = _GAP.fullmatch(self.session_gap)
-        assert found
-        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+        return as_duration(self.session_gap, "session_gap")
 
     def named(self, role: str) -> list[str] | None:
         """The role's columns, best first. None leaves them to detection, and an empty list says that there are none."""
@@ -64,6 +62,14 @@ class Description:
             if not is_valid(value):
                 raise PaperkitError(f"The setting {name!r}{where} must be {expected}, and is {value!r:.200}.")
         return replace(self, **settings)
+
+
+def as_duration(value: str | timedelta, name: str) -> timedelta:
+    if isinstance(value, timedelta) and value > timedelta():
+        return value
+    if isinstance(value, str) and (found := _GAP.fullmatch(value)) and float(found[1]) > 0:
+        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+    raise PaperkitError(f'{name} must be a length of time such as "30m", "12h" or "7d", and is {value!r:.200}.')
 
 
 def advice(setting: str, value: str | bool = True) -> str:

@@ -25,9 +25,11 @@ _ROW_NAME = re.compile(
 _COUNTER_NAME = re.compile(r"(^|_)(rn|index|idx|seq|sequence|serial|n|no|nr|num|number|key|pk)$|^$")
 _SESSION_NAME = re.compile(r"(^|_)session(_?(id|uuid|key|num|number|no|count|index|idx))?$")
 _CLOCK_NAME = re.compile(r"time|date|stamp|(^|_)(ts|at)($|_)")
+_LIKE_AN_ID = "nearly every value is different, like an id"
 _NEARLY_ALL = 0.95
 _ENOUGH = 20  # rows or players, before a pattern in them is more than chance
 _MOST_FIELDS = 256
+_MOST_PLACES = 4  # in a vector
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,15 @@ class _Chooser:
             kind, reason = "ignore", f"{PERSONAL}{n.personal}"
         elif is_unlisted:
             kind, reason = "ignore", "not among the fields to keep"
+        elif self._told.kinds.get(column) == "number" and (places := self._places(column, n)):
+            return self._vector_fields(column, places)
         elif column in self._told.kinds:
             kind, reason = self._told.kinds[column], "named in the description"
         elif not n.present:
             kind, reason = "ignore", "always missing"
         elif not self.is_asked_for(column) and (useless := self._why_useless(column, n)):
             kind, reason = "ignore", useless
-        elif is_sequence(self._schema[column]) or n.lists > n.present / 2:
+        elif self._holds_lists(column, n):
             return self._list_fields(column)
         else:
             kind, reason = self._kind(column, n)
@@ -116,7 +120,7 @@ class _Chooser:
             return "the same in every event"
         if _SESSION_NAME.search(name):
             return "names or counts sessions, which are what the models predict"
-        if is_sequence(dtype) or n.lists > n.present / 2:
+        if self._holds_lists(column, n):
             return None
         if n.shared <= n.present / 2 and self._share(as_id(pl.col(column), dtype) == pl.col("player")) >= _NEARLY_ALL:
             return "a copy of the player id"
@@ -129,8 +133,8 @@ class _Chooser:
         is_label = not self._is_quantity(column, n)
         if n.distinct == n.rows and self._numbers_rows(name, n):
             return "a row id"
-        if is_label and n.distinct > max(50, 0.9 * n.present):
-            return "nearly every value is different, like an id"
+        if is_label and _nearly_all_differ(n):
+            return _LIKE_AN_ID
         if not n.shared and n.owners >= _ENOUGH and (is_label or n.distinct == n.owners < n.present == n.whole):
             return "no two players share a value, so it only tells them apart"
         return None
@@ -144,9 +148,8 @@ class _Chooser:
             as_written = replace(self._clock, timezone=None).read(pl.col(column), self._schema[column])
             is_day = self._share(as_written == as_written.dt.truncate("1d")) == 1
             return "a copy of the time" if is_day or not self._is_clock(column, n) else None
-        if not self._is_clock(column, n) and not self._is_quantity(column, n) and n.distinct > 0.9 * n.present > 45:
-            return "nearly every value is different, like an id"
-        return None
+        is_label = not self._is_clock(column, n) and not self._is_quantity(column, n)
+        return _LIKE_AN_ID if is_label and _nearly_all_differ(n) else None
 
     @staticmethod
     def _numbers_rows(name: str, n: Census) -> bool:
@@ -210,19 +213,36 @@ class _Chooser:
     def _share(self, condition: pl.Expr) -> float:
         return float(self._rows.select(condition.mean()).collect().item() or 0)
 
+    def _holds_lists(self, column: str, n: Census) -> bool:
+        return is_sequence(self._schema[column]) or n.lists > n.present / 2
+
+    def _lists(self, column: str) -> pl.Series:
+        lists = self._rows.select(column).unique().select(items=as_list(pl.col(column), self._schema[column]))
+        return lists.drop_nulls().collect()["items"]
+
+    def _places(self, column: str, n: Census) -> int:
+        return min(self._lists(column).list.len().max() or 0, _MOST_PLACES) if self._holds_lists(column, n) else 0  # type: ignore[return-value]
+
+    @staticmethod
+    def _vector_fields(column: str, places: int) -> list[Field]:
+        reason = f"one of {places} numbers in a vector"
+        return [Field(f"{column}.{place}", column, "number", reason, place) for place in range(places)]
+
     def _list_fields(self, column: str) -> list[Field]:
         """A list of tags, or a vector such as [x, y]: always the same few places, and many different numbers."""
-        lists = self._rows.select(column).unique().select(items=as_list(pl.col(column), self._schema[column]))
-        items = lists.drop_nulls().collect()["items"]
+        items = self._lists(column)
         shortest, longest = items.list.len().min(), items.list.len().max()
         if not isinstance(longest, int) or not longest:
             return [Field(column, column, "ignore", "always missing")]
-        if shortest == longest <= 4 and not _ID_NAME.search(words(column)):
+        if shortest == longest <= _MOST_PLACES and not _ID_NAME.search(words(column)):
             distinct = items.explode().unique()
             if len(distinct) > 50 and not distinct.cast(pl.Float64, strict=False).has_nulls():
-                reason = f"one of {longest} numbers in a vector"
-                return [Field(f"{column}.{place}", column, "number", reason, place) for place in range(longest)]
+                return self._vector_fields(column, longest)
         return [Field(column, column, "list", f"lists of up to {longest} values")]
+
+
+def _nearly_all_differ(n: Census) -> bool:
+    return n.distinct > max(50, 0.9 * n.present)
 
 
 def _is_numeric(n: Census) -> bool:

@@ -1,7 +1,8 @@
 """The EventLog: a lazy view of sorted Parquet in the store, partitioned by player."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,14 +22,16 @@ class EventLog:
     from the whole source, also in a view of some players.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reread: Callable[[dict[str, Any]], "EventLog"] | None = None) -> None:
         stored = store.read_json(folder / "log.json")
         self.fingerprint: str = stored["fingerprint"]
         self.report: dict[str, Any] = stored["report"]
         self.description = Description(**stored["description"])
         self.fields = [Field(**field) for field in stored["fields"]]
         self.players = pl.read_parquet(folder / "players.parquet", glob=False)
-        self._folder = folder
+        self._folder, self._reread = folder, reread
+        self._cutoffs: pl.DataFrame | None = None
+        self._until: datetime | None = None
         self.is_view = False
 
     def __repr__(self) -> str:
@@ -62,6 +65,40 @@ class EventLog:
         view.fingerprint = store.digest(self.fingerprint, view.players["player"].to_list())
         view.is_view = True
         return view
+
+    def before(self, cutoff: datetime | pl.DataFrame) -> Self:
+        """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone."""
+        view = copy.copy(self)
+        if isinstance(cutoff, datetime):
+            view._until = min(cutoff, self._until or cutoff)
+            cutoff = self.players.select("player", cutoff=pl.lit(cutoff).dt.convert_time_zone("UTC"))
+        cutoffs = cutoff.select("player", "cutoff").join(self.players, on="player", how="semi")
+        if self._cutoffs is not None:
+            cutoffs = pl.concat([cutoffs, self._cutoffs.join(cutoffs, on="player", how="semi")])
+        view._cutoffs = cutoffs.group_by("player").min().sort("player")
+        view.is_view = True
+        counts = {"events": pl.len().cast(pl.Int64), "sessions": pl.col("session").n_unique().cast(pl.Int64)}
+        view.players = pl.concat(p.group_by("player").agg(**counts).collect() for p in view._parts()).sort("player")
+        view.fingerprint = store.digest(self.fingerprint, view.players.select("player", "events").rows())
+        return view
+
+    def with_settings(self, settings: dict[str, Any]) -> "EventLog":
+        """The same view of the source, read again with these settings of a description in place of its own."""
+        whole = self._reread(settings) if self._reread else self
+        view = whole.select(self.players["player"]) if self.is_view else whole
+        view = view if self._cutoffs is None else view.before(self._cutoffs)
+        view._until = self._until
+        return view
+
+    def spans(self) -> pl.DataFrame:
+        """One row a player: `player`, and the times of their `first` and `last` events."""
+        ends = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+        return pl.concat(part.group_by("player").agg(**ends).collect() for part in self._parts()).sort("player")
+
+    def end(self) -> datetime:
+        """Up to when the log tells what happened: its last event, or the earlier moment that a view stops at."""
+        last: datetime = pl.concat(self._files()).select(pl.col("time").max()).collect().item()
+        return min(last, self._until or last)
 
     def sample(self, *, events: int | None = None, players: int | None = None) -> Self:
         """A view of randomly drawn whole players, up to the one who reaches either limit. Every call draws the same."""
@@ -97,8 +134,14 @@ class EventLog:
             "end": end and end.strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
 
+    def _files(self) -> list[pl.LazyFrame]:
+        return [pl.scan_parquet(path, glob=False) for path in sorted(self._folder.glob("part-*.parquet"))]
+
     def _parts(self) -> list[pl.LazyFrame]:
-        parts = [pl.scan_parquet(path, glob=False) for path in sorted(self._folder.glob("part-*.parquet"))]
+        parts, player = self._files(), pl.col("player")
         if self.is_view:
-            return [part.filter(pl.col("player").is_in(self.players["player"].implode())) for part in parts]
+            parts = [part.filter(player.is_in(self.players["player"].implode())) for part in parts]
+        if self._cutoffs is not None:
+            cutoff = player.replace_strict(self._cutoffs["player"], self._cutoffs["cutoff"], default=None)
+            parts = [part.filter(pl.col("time") < cutoff) for part in parts]
         return parts

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,20 +48,30 @@ def read_events(
     """
     given = {name: value for name, value in locals().items() if name != "source" and value is not None}
     if not isinstance(source, str | os.PathLike):
-        frame = as_polars(source)
+        return _read(as_polars(source), {}, given)
+    return _read(*locate(os.fspath(source)), given)
+
+
+def _read(source: pl.DataFrame | Path | str, settings: dict[str, Any], overrides: dict[str, Any]) -> EventLog:
+    settings = settings | overrides
+    again = partial(_read, source.absolute() if isinstance(source, Path) else source, settings)
+    return EventLog(_folder(source, settings), again)
+
+
+def _folder(source: pl.DataFrame | Path | str, settings: dict[str, Any]) -> Path:
+    journal = Journal(Description().updated(settings))
+    if isinstance(source, pl.DataFrame):
+        frame = source
         hashes = frame.hash_rows().to_numpy().tobytes() if frame.width else b""
         content = store.digest(str(frame.schema), hashlib.sha256(hashes).hexdigest())
-        journal = Journal(Description().updated(given))
         return _stored("the frame", content, journal, lambda reader: [*reader.from_frame("the frame", frame.lazy())])
-    path, settings = locate(os.fspath(source))
-    journal = Journal(Description().updated(settings | given))
-    if isinstance(path, Path):
-        files = find_files(path, journal)
-        return _stored(path.name or str(path), _content(files), journal, lambda reader: reader.from_files(files))
-    public = PUBLIC_LOGS[path]
-    journal = Journal(replace(journal.description, **(public.settings | settings | given)), notes=[public.credit])
+    if isinstance(source, Path):
+        files = find_files(source, journal)
+        return _stored(source.name or str(source), _content(files), journal, lambda reader: reader.from_files(files))
+    public = PUBLIC_LOGS[source]
+    journal = Journal(replace(journal.description, **(public.settings | settings)), notes=[public.credit])
     files = public.fetch()
-    return _stored(path, _content(files), journal, lambda reader: [*map(public.adapt, reader.from_files(files))])
+    return _stored(source, _content(files), journal, lambda reader: [*map(public.adapt, reader.from_files(files))])
 
 
 def locate(source: str) -> tuple[Path | str, dict[str, Any]]:
@@ -80,7 +91,7 @@ def _content(files: dict[str, Path]) -> str:
     return store.digest(store.file_digest(files.values()), names, [*map(folder_columns, files.values())])
 
 
-def _stored(label: str, content: str, journal: Journal, read: Callable[[TableReader], list[Table]]) -> EventLog:
+def _stored(label: str, content: str, journal: Journal, read: Callable[[TableReader], list[Table]]) -> Path:
     description = asdict(journal.description)
     fingerprint = store.digest(content, description)
 
@@ -94,4 +105,4 @@ def _stored(label: str, content: str, journal: Journal, read: Callable[[TableRea
         store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})
 
     key = store.digest(fingerprint, label, journal.skipped_files, store.source_digest(*READING_CODE))
-    return EventLog(store.entry(f"cache/logs/{key}", build))
+    return store.entry(f"cache/logs/{key}", build)

@@ -20,7 +20,7 @@ def draws(players: Iterable[str], purpose: str) -> np.ndarray:
 
 def split_players(players: pl.Series, validation: float, tune: float = 0.0) -> pl.DataFrame:
     """Columns `player` and `split`. `tune` is a share of the players that validation leaves."""
-    held_out = max(1, round(validation * len(players)))
+    held_out = max(1, round(validation * len(players))) if validation else 0
     inner = max(1, round(tune * (len(players) - held_out))) if tune else 0
     if held_out + inner >= len(players):
         raise PaperkitError(f"{len(players)} players are too few to split for training. Use a log with more players.")

@@ -47,6 +47,20 @@ class MLPShape:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EncoderShape:
+    category_width: int = 32
+    width: int = 96  # of an event's token
+    pooled: int = 256
+    contrasted: int = 64
+    state: int = 48
+    recent: int = 24  # the events that the state reads
+    dropout: float = 0.1
+
+    def __str__(self) -> str:
+        return f"{self.width}-{self.pooled}, state {self.state}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Features:
     """What the structured tokenizer found: all tables' rows, each categorical feature's slots, and k_num."""
 

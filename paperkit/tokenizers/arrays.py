@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,13 @@ class TokenArrays:
     samples: pl.DataFrame
     offsets: np.ndarray
     arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, *chunks: Chunk) -> Self:
+        """In memory, for what is used once."""
+        samples = pl.concat(samples for samples, _ in chunks)
+        arrays = {name: np.concatenate([arrays[name] for _, arrays in chunks]) for name in chunks[0][1]}
+        return cls(samples, offsets_of(samples["length"].to_numpy()), arrays)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.arrays[name]
@@ -56,6 +64,11 @@ def open_arrays(folder: Path) -> TokenArrays:
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owners_of(lengths: np.ndarray) -> np.ndarray:
+    """Each row's sample."""
+    return np.repeat(np.arange(len(lengths)), lengths)
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -14,8 +14,11 @@ from paperkit.events.overlap import overlapped
 from paperkit.events.reading import READING_CODE
 from paperkit.events.splits import split_players, training_players
 from paperkit.tokenizers.arrays import Chunk, TokenArrays, open_arrays, write_arrays
+from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.tokenizers.text import TextTokenizer
+
+Tokenizer = TextTokenizer | StructuredTokenizer | HistoryTokenizer
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,18 @@ class Sessions(Dataset):
         return StructuredTokenizer.load(self.folder)
 
 
+class Histories(Dataset):
+    """One sequence of structured events a player."""
+
+    @cached_property
+    def tokenizer(self) -> HistoryTokenizer:
+        return HistoryTokenizer.load(self.folder)
+
+
+def prepare_histories(log: EventLog, tune: float) -> Histories:
+    return Histories(_prepare(log, HistoryTokenizer.fit, 0.0, tune, {}))
+
+
 def prepare_documents(log: EventLog, validation: float, **options: Any) -> Documents:
     return Documents(_prepare(log, TextTokenizer.fit, validation, 0.0, options))
 
@@ -57,7 +72,7 @@ def prepare_sessions(log: EventLog, validation: float, tune: float, **options: A
 
 def _prepare(
     log: EventLog,
-    fit: Callable[..., TextTokenizer | StructuredTokenizer],
+    fit: Callable[..., Tokenizer],
     validation: float,
     tune: float,
     options: dict[str, Any],
@@ -74,6 +89,6 @@ def _prepare(
     return name
 
 
-def _chunks(log: EventLog, tokenizer: TextTokenizer | StructuredTokenizer, splits: pl.DataFrame) -> Iterator[Chunk]:
+def _chunks(log: EventLog, tokenizer: Tokenizer, splits: pl.DataFrame) -> Iterator[Chunk]:
     for samples, arrays in overlapped(tokenizer.encode, log.partitions()):
         yield samples.join(splits, on="player", maintain_order="left"), arrays

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -21,6 +20,7 @@ from paperkit.training.batching import chunks, fixed_subset
 from paperkit.training.spec import SessionCount
 from paperkit.training.targets import score_outputs, session_targets
 from paperkit.training.task import Batch
+from paperkit.training.weights import save_weights
 
 _SCORED_TOGETHER = 128  # sessions
 
@@ -35,7 +35,7 @@ def build_network(shape: StructformerShape | MLPShape, features: Features, outpu
 
 
 class Engagement:
-    has_tune_split = True
+    held_out = ("tune", "validation")
 
     def __init__(
         self, sessions: Sessions, shape: StructformerShape | MLPShape, objective: SessionCount, device: torch.device
@@ -75,5 +75,5 @@ class Engagement:
         return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()
 
     def save(self, folder: Path) -> None:
-        save_file({name: value.cpu() for name, value in self.model.state_dict().items()}, folder / "model.safetensors")
+        save_weights(self.model, folder / "model.safetensors")
         self.sessions.tokenizer.save(folder)

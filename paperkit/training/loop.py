@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ import torch
 from paperkit.training.batching import chunks, prefetched, shuffled_steps
 from paperkit.training.devices import autocast
 from paperkit.training.spec import Optimisation
-from paperkit.training.task import Batch, Task
+from paperkit.training.task import Batch, ScoredTask, Task
 
 
 class Loop:
@@ -78,7 +78,7 @@ class Loop:
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         self.task.model.eval()
         with torch.no_grad(), autocast(self.device, self.dtype):
-            return self.task.score(split, most)
+            return cast(ScoredTask, self.task).score(split, most)
 
     def _backward_within_memory(self, batches: list[Batch]) -> torch.Tensor:
         model: Any = self.task.model
@@ -101,7 +101,9 @@ class Loop:
         return mean
 
     def _check(self) -> dict[str, Any]:
-        most = self.settings.curve_samples
-        point = {"tune_loss": self.score("tune", most)["loss"]} if self.task.has_tune_split else {}
-        scores = self.score("validation", most)
-        return {**point, "validation": {k: v for k, v in scores.items() if not isinstance(v, np.ndarray)}}
+        most, held_out = self.settings.curve_samples, getattr(self.task, "held_out", ())
+        point = {"tune_loss": self.score("tune", most)["loss"]} if "tune" in held_out else {}
+        if "validation" in held_out:
+            scores = self.score("validation", most)
+            point["validation"] = {k: v for k, v in scores.items() if not isinstance(v, np.ndarray)}
+        return point

@@ -22,7 +22,7 @@ _SCORED_TOGETHER = 4096  # tokens
 
 
 class MaskedLM:
-    has_tune_split = False  # the paper keeps the last weights
+    held_out = ("validation",)  # the paper keeps the last weights
 
     def __init__(
         self, documents: Documents, shape: LongformerShape, objective: MaskedTokens, seed: int, device: torch.device

@@ -8,16 +8,17 @@ from typing import Any
 import torch
 
 from paperkit.errors import PaperkitError
-from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
-from paperkit.tokenizers.datasets import Documents, Sessions
+from paperkit.models.configs import EncoderShape, LongformerShape, MLPShape, StructformerShape
+from paperkit.tokenizers.datasets import Documents, Histories, Sessions
 from paperkit.training.devices import keep_freed_memory, pick_device, pick_dtype
 from paperkit.training.engagement import Engagement
 from paperkit.training.loop import Loop
-from paperkit.training.spec import MaskedTokens, RunSpec, SessionCount
-from paperkit.training.task import Task
+from paperkit.training.self_supervised import SelfSupervised
+from paperkit.training.spec import MaskedTokens, Pretraining, RunSpec, SessionCount
+from paperkit.training.task import ScoredTask
 
 
-def build_task(spec: RunSpec, device: torch.device) -> Task:
+def build_task(spec: RunSpec, device: torch.device) -> ScoredTask:
     """The model is built on the CPU, so a seed gives the same first weights on every device."""
     torch.manual_seed(spec.seed)
     if isinstance(spec.model, LongformerShape) and isinstance(spec.objective, MaskedTokens):
@@ -26,6 +27,8 @@ def build_task(spec: RunSpec, device: torch.device) -> Task:
         return MaskedLM(Documents(spec.data), spec.model, spec.objective, spec.seed, device)
     if isinstance(spec.model, StructformerShape | MLPShape) and isinstance(spec.objective, SessionCount):
         return Engagement(Sessions(spec.data), spec.model, spec.objective, device)
+    if isinstance(spec.model, EncoderShape) and isinstance(spec.objective, Pretraining):
+        return SelfSupervised(Histories(spec.data), spec.model, spec.objective, spec.seed, device)
     raise PaperkitError(f"A {type(spec.model).__name__} cannot train on {type(spec.objective).__name__}.")
 
 
@@ -40,7 +43,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
         task = build_task(spec, device)
         loop = Loop(task, settings, device, dtype)
         history = loop.run(spec.seed, report)
-        scores = {split: loop.score(split, spec.objective.scored) for split in ("fit", "validation")}
+        scores = {split: loop.score(split, spec.objective.scored) for split in ("fit", task.held_out[-1])}
     task.save(folder)
     return {
         "device": device.type,

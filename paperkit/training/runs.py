@@ -73,7 +73,7 @@ def _train_one(spec: RunSpec, report: Callable[[float], None]) -> None:
         started = time.perf_counter()
         record = trainer.fit(spec, folder, report)
         for split in ("fit", "validation"):
-            arrays = {name: record[split].pop(name) for name in ("samples", "outputs") if name in record[split]}
+            arrays = {name: record[split].pop(name) for name in ("samples", "outputs") if name in record.get(split, ())}
             if arrays and split == "validation":
                 save_file(arrays, folder / "predictions.safetensors")
         seconds = round(time.perf_counter() - started, 1)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.labels import Counting
-from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
+from paperkit.models.configs import EncoderShape, LongformerShape, MLPShape, StructformerShape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,17 @@ class SessionCount:
     cuts: tuple[int, ...] = ()
     counting: Counting = "all"
     scored: int | None = None  # the most sessions that score a finished model; None is all
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pretraining:
+    """`PlayerModel`'s objectives, each with its weight in the loss."""
+
+    contrastive: float = 1.0  # tell which two samples of events come from the two parts of one history
+    next_event: float = 0.5  # predict the next event's type, and the wait for it
+    events: int = 32  # in one contrastive sample
+    temperature: float = 0.06
+    scored: int | None = 1024  # the most players that score a model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +79,8 @@ class TreeSearch:
 class RunSpec:
     name: str
     data: str  # a tokenized data set in the store
-    model: LongformerShape | StructformerShape | MLPShape | TreeSearch
-    objective: MaskedTokens | SessionCount
+    model: LongformerShape | StructformerShape | MLPShape | EncoderShape | TreeSearch
+    objective: MaskedTokens | SessionCount | Pretraining
     optimisation: Optimisation | None = None  # trees have none
     seed: int = 0
 
@@ -100,7 +111,10 @@ _TRAINING_CODE = (
 )
 _PARTS: dict[Any, Any] = {
     part.__name__: part
-    for part in (LongformerShape, StructformerShape, MLPShape, TreeSearch, MaskedTokens, SessionCount, Optimisation)
+    for part in (
+        *(LongformerShape, StructformerShape, MLPShape, EncoderShape, TreeSearch),
+        *(MaskedTokens, SessionCount, Pretraining, Optimisation),
+    )
 }
 
 

@@ -27,11 +27,15 @@ class Task(Protocol):
     def samples(self) -> int:
         """How many samples an epoch has."""
 
-    @property
-    def has_tune_split(self) -> bool:
-        """Whether training players are held out to choose a checkpoint."""
-
     def batch(self, samples: np.ndarray, epoch: int) -> Batch: ...
+
+
+class ScoredTask(Task, Protocol):
+    """One that holds players out, and makes a run of its own in the store."""
+
+    @property
+    def held_out(self) -> tuple[str, ...]:
+        """The splits to score while training: `tune` chooses a checkpoint, and `validation` is only written down."""
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         """The mean `loss` on up to `most` samples, and the counts behind other metrics."""

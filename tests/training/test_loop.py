@@ -50,7 +50,7 @@ def test_mixed_precision_follows_full_precision(spec_of, model, dtype, device):
 class Scripted:
     """One weight that rises with every step, and losses given in advance."""
 
-    samples, has_tune_split = 1, True
+    samples, held_out = 1, ("tune", "validation")
 
     def __init__(self, tune, validation=(), train=None):
         self.model = torch.nn.Linear(1, 1, bias=False)

@@ -1,0 +1,1 @@
+"""`PlayerModel` and its predictors, for people with their own logs (docs/players.md)."""

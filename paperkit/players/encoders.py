@@ -1,0 +1,137 @@
+"""The two networks that `PlayerModel` can pretrain, and how long it trains them."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import polars as pl
+
+from paperkit import store
+from paperkit.events.log import EventLog
+from paperkit.models.configs import EncoderShape
+from paperkit.models.player_encoder import PlayerEncoder
+from paperkit.papers.profiles import LAPTOP
+from paperkit.tokenizers.arrays import TokenArrays
+from paperkit.tokenizers.datasets import Histories, prepare_documents
+from paperkit.tokenizers.histories import HistoryTokenizer
+from paperkit.tokenizers.text import TextTokenizer
+from paperkit.training.batching import Blocks
+from paperkit.training.devices import pick_device
+from paperkit.training.runs import train
+from paperkit.training.self_supervised import WINDOWS, with_two_events
+from paperkit.training.spec import Optimisation, Pretraining, RunSpec
+from paperkit.training.weights import load_weights, save_weights
+
+if TYPE_CHECKING:
+    from paperkit.models.longformer import Longformer
+
+HELD_OUT = 0.15  # the share of players on whom `fit` chooses among its options
+# What two cores do in a minute. These are constants, so that the number of steps never depends on the machine.
+_EVENTS_A_MINUTE, _STEP_OVERHEAD, _TEXT_STEPS_A_MINUTE = 16_000_000, 5000, 1500
+_PASSES, _FEWEST_STEPS, _MOST_MINUTES = 25, 200, 2.0
+
+
+@dataclass(frozen=True)
+class StructuredEncoder:
+    network: PlayerEncoder
+
+    @classmethod
+    def fit(cls, log: EventLog, histories: Histories, seed: int, minutes: float | None) -> Self:
+        shape, objective = EncoderShape(), Pretraining()
+        lengths = histories.tokens.lengths[with_two_events(histories, "fit")]
+        optimisation = _optimisation(lengths, shape, objective, minutes)
+        run = train(
+            RunSpec(
+                name="PlayerModel",
+                data=histories.name,
+                model=shape,
+                objective=objective,
+                optimisation=optimisation,
+                seed=seed,
+            )
+        )
+        return cls(load_weights(PlayerEncoder(shape, histories.tokenizer), run.folder / "model.safetensors"))
+
+    def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
+        style, state = self.network.summarise(tokens)
+        return {"encoder": style.cpu().numpy(), "state": state.cpu().numpy()}
+
+    def save(self, folder: Path) -> None:
+        store.write_json(folder / "encoder.json", asdict(self.network.shape))
+        save_weights(self.network, folder / "encoder.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path, tokenizer: HistoryTokenizer) -> Self:
+        network = PlayerEncoder(EncoderShape(**store.read_json(folder / "encoder.json")), tokenizer)
+        return cls(load_weights(network, folder / "encoder.safetensors"))
+
+
+def _optimisation(
+    lengths: np.ndarray, shape: EncoderShape, objective: Pretraining, minutes: float | None
+) -> Optimisation:
+    """With no `minutes`: a number of passes over the events, within limits."""
+    batch = -(-len(lengths) // -(-len(lengths) // 256))  # so that an epoch's last batch is full too
+    contrasted = batch * lengths.clip(max=2 * objective.events).mean()
+    cost = _STEP_OVERHEAD + contrasted + 4 * min(batch, WINDOWS) * lengths.clip(max=shape.recent).mean()
+    steps = (minutes or _MOST_MINUTES) * _EVENTS_A_MINUTE / cost
+    if minutes is None:
+        steps = min(steps, max(_FEWEST_STEPS, _PASSES * lengths.sum() / contrasted))
+    steps = max(1, round(steps))
+    return Optimisation(
+        rate=4e-3,
+        decay=0.05,
+        batch=batch,
+        epochs=steps,
+        most_steps=steps,
+        warmup=0.05,
+        cooldown=0.6,
+        precision="fp32",
+        evaluations=min(10, 1 + steps // 20),
+        curve_samples=objective.scored,
+    )
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    """player2vec, at the medium size of the `laptop` profile."""
+
+    network: "Longformer"
+    tokenizer: TextTokenizer
+
+    @classmethod
+    def fit(cls, log: EventLog, histories: Histories, seed: int, minutes: float | None) -> Self:
+        steps = max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE))
+        optimisation = replace(LAPTOP.player2vec.optimisation, most_steps=steps, evaluations=1, cpu_threads=None)
+        recipe = replace(LAPTOP.player2vec, optimisation=optimisation)
+        documents = prepare_documents(log, HELD_OUT, values_per_field=2000)
+        return cls.load(train(recipe.spec(documents, "player2vec-medium", seed)).folder, histories.tokenizer)
+
+    def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
+        from paperkit.analysis.embeddings import max_pool  # transformers takes seconds to import
+
+        text = TokenArrays.of(self.tokenizer.encode(events.with_columns(self._absent(events))))
+        latest = Blocks(text.offsets[:-1], text.lengths).last(self.network.block - 1)
+        return {"encoder": max_pool(self.network, text["ids"], latest)}
+
+    def _absent(self, events: pl.DataFrame) -> Iterable[pl.Expr]:
+        for name, kind in self.tokenizer.kinds.items():
+            if name not in events.columns:
+                yield pl.lit(None, pl.Float64 if kind == "number" else pl.String).alias(name)
+
+    def save(self, folder: Path) -> None:
+        self.network.save(folder)
+        self.tokenizer.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path, tokenizer: HistoryTokenizer) -> Self:
+        from paperkit.models.longformer import Longformer
+
+        return cls(Longformer.load(folder).to(pick_device()), TextTokenizer.load(folder))
+
+
+ENCODERS: dict[str, type[StructuredEncoder] | type[TextEncoder]] = {
+    "structured": StructuredEncoder,
+    "text": TextEncoder,
+}

@@ -1,0 +1,88 @@
+"""What a model knows of its game's log, so that any later file is read the way the first one was."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from paperkit.errors import PaperkitError, listing
+from paperkit.events.fields import MODELLED
+from paperkit.events.log import EventLog
+from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
+from paperkit.tokenizers.vocabulary import places_among
+
+_OF_THE_FILE = ("player", "time", "event", "time_format", "timezone", "day_first", "decimal", "encoding")
+_FOREIGN = 0.9  # the share of events of unknown types, above which a log may be another game's
+
+
+@dataclass(frozen=True)
+class Schema:
+    kinds: dict[str, str]  # of the columns that the model reads
+    columns: list[str]  # all that the log had
+    dictionary: dict[str, dict[str, str]]
+    events: list[str] | None  # those to keep
+    reading: dict[str, Any]  # settings that a later export is likely to need too
+
+    @classmethod
+    def of(cls, log: EventLog) -> Self:
+        told = asdict(log.description)
+        kinds = {field.column: field.kind for field in log.fields if field.kind in MODELLED}
+        reading = {name: told[name] for name in _OF_THE_FILE if told[name] is not None}
+        return cls(kinds, [field.column for field in log.fields], told["dictionary"], told["events"], reading)
+
+    def conform(self, log: EventLog) -> EventLog:
+        """A field's kind is inferred from its file. In one with few players, a number can look like a constant."""
+        told, found = log.description, {field.column: field.kind for field in log.fields}
+        settings: dict[str, Any] = {}
+        wanted = {name: kind for name, kind in self.kinds.items() if found.get(name, kind) != kind}
+        if wanted := {name: kind for name, kind in wanted.items() if told.kinds.get(name) != "ignore"}:
+            settings["kinds"] = told.kinds | wanted
+        words = {name: words for name, words in self.dictionary.items() if name in (*found, "event")}
+        if words.keys() - told.dictionary.keys():
+            settings["dictionary"] = words | told.dictionary
+        if self.events and not told.events and set(present := log.report["event_counts"]) - set(self.events):
+            settings["events"] = [name for name in present if name in self.events] or list(present)
+        return log.with_settings(settings) if settings else log
+
+    def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
+        """The shares of events and of values that the model has no row for, and the fields that are new or gone."""
+        unknown, total = [0, 0], [0, 0]
+        for events in log.partitions():
+            for table in (table for table in tokenizer.tables if table.name in events.columns):
+                values, is_field = labels_of(events[table.name])[1], table.name != "event"
+                unknown[is_field] += int((places_among(values, table.values) < 0).sum())
+                total[is_field] += len(values)
+        present = [field.column for field in log.fields]
+        fields = list(dict.fromkeys(field.column for field in log.fields if field.kind in MODELLED))
+        new = [name for name in fields if name not in self.columns]
+        return {
+            "events": unknown[0] / total[0],
+            "values": unknown[1] / max(total[1], 1),
+            "fields": len(new) / max(len(fields), 1),
+            "new_fields": new,
+            "absent_fields": [name for name in self.kinds if name not in present],
+        }
+
+    def check_game(self, log: EventLog, tokenizer: HistoryTokenizer, unseen: dict[str, Any]) -> None:
+        types, known = tokenizer.tables[0].values, len(self.kinds) - len(unseen["absent_fields"])
+        other_events = unseen["events"] > _FOREIGN and 2 * known <= len(self.kinds)
+        other_fields = len(types) < 2 and self.kinds and not known and unseen["new_fields"]
+        if other_events or other_fields:
+            raise PaperkitError(
+                f"This log seems to be from another game: {unseen['events']:.0%} of its events are of unknown types, "
+                f"and it has {known} of the model's {len(self.kinds)} fields. The model knows the events "
+                f"{listing(types, 5)}, and the log has {listing(log.report['event_counts'], 5)}. Fit a model on this "
+                "log, or check which column is its event."
+            )
+
+
+def describe_unseen(unseen: dict[str, Any]) -> str | None:
+    parts = [
+        f"{unseen[name]:.1%} of {what}"
+        for name, what in (("events", "events by their type"), ("values", "field values"))
+        if unseen[name] >= 0.0005
+    ]
+    sentences = [f"New to the model, or too rare in training: {' and '.join(parts)}."] if parts else []
+    if unseen["new_fields"]:
+        sentences.append(f"It ignores {unseen['fields']:.0%} of the fields as new: {listing(unseen['new_fields'], 8)}.")
+    if unseen["absent_fields"]:
+        sentences.append(f"The log lacks the fields {listing(unseen['absent_fields'], 8)}, which count as missing.")
+    return " ".join(sentences) or None

@@ -1,0 +1,51 @@
+"""The ways in which `PlayerModel` looks at a history. Each depends on that player's events alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from paperkit.events.log import EventLog
+from paperkit.players.encoders import StructuredEncoder, TextEncoder
+from paperkit.tokenizers.arrays import TokenArrays
+from paperkit.tokenizers.habits import habits
+from paperkit.tokenizers.histories import HistoryTokenizer
+from paperkit.tokenizers.items import Items
+from paperkit.tokenizers.measures import activity, measures
+
+_PLAYERS_TOGETHER = 8192
+
+
+@dataclass(frozen=True)
+class Viewer:
+    tokenizer: HistoryTokenizer
+    encoder: StructuredEncoder | TextEncoder
+    items: Items | None
+
+    def tokens(self, events: pl.DataFrame) -> TokenArrays:
+        return TokenArrays.of(self.tokenizer.encode(events))
+
+    def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
+        """Matrices with a row a player, in the order of `events`."""
+        found = self.encoder.views(events, tokens)
+        found |= {"habits": habits(tokens, self.tokenizer), "activity": np.log1p(np.column_stack(activity(tokens)))}
+        if self.items:
+            found["topics"] = self.items.by_topic(tokens, self.tokenizer)
+            found["items"] = self.items.hashed(events, tokens.lengths, self.tokenizer)
+        return found
+
+    def measures(self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(measures(events, tokens, self.tokenizer, as_of), index=player_index(tokens))
+
+
+def pieces(log: EventLog) -> Iterator[pl.DataFrame]:
+    """Whole players' events, few enough that their views fit in memory."""
+    for events in log.partitions():
+        starts = np.flatnonzero(events["player"].ne_missing(events["player"].shift()))[::_PLAYERS_TOGETHER]
+        yield from (events[start:end] for start, end in zip(starts, [*starts[1:], events.height], strict=True))
+
+
+def player_index(tokens: TokenArrays) -> pd.Index:
+    return pd.Index(tokens.samples["player"].to_list(), name="player")
