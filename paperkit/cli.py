@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ _READING: dict[str, dict[str, Any]] = {
     "encoding": {"metavar": "NAME", "help": "of text files, such as cp1251"},
     "session_gap": {"metavar": "GAP", "help": "the pause that starts a session; by default 15m"},
     "skip_broken": {"action": "store_const", "const": True, "help": "count broken lines instead of stopping"},
+}
+_STUDIES = {
+    "reproduce": "run the papers' notebooks",
+    "beyond": "run the notebooks that go beyond the papers",
+    "players": "write a report on your own players",
 }
 
 
@@ -57,21 +63,56 @@ def _parser() -> argparse.ArgumentParser:
     output.add_argument("--toml", nargs="?", const="", metavar="FILE", help="write a description to edit, or print it")
     inspect.set_defaults(command=_inspect)
 
-    reproduce = commands.add_parser("reproduce", help="run the papers' notebooks (make reproduce)")
-    reproduce.add_argument("--profile", default="", help="smoke, laptop (the default) or paper")
-    reproduce.add_argument("--only", default="", help="the numbers of the notebooks to run, such as 04")
-    reproduce.set_defaults(command=_reproduce)
+    modelling = _add_modelling(commands, log_help)
+
+    studies = [commands.add_parser(name, help=f"{about} (make {name})") for name, about in _STUDIES.items()]
+    for name, study in zip(_STUDIES, studies, strict=True):
+        study.add_argument("--profile", default="", help="smoke, laptop (the default) or paper")
+        study.add_argument("--only", default="", help="the numbers of the notebooks to run, such as 04")
+        study.set_defaults(command=_reproduce, series=name)
 
     publish = commands.add_parser("publish", help="copy a finished run into the notebooks and docs (make publish)")
     publish.set_defaults(command=_publish)
 
-    for command in (reproduce, publish):
+    for command in (*studies, publish):
         command.add_argument("--data", default="", help=log_help)
-    for command in (inspect, reproduce):
+    for command in (inspect, *modelling, *studies):
         reading = command.add_argument_group("reading the log")
         for name, options in _READING.items():
             reading.add_argument(f"--{name.replace('_', '-')}", **options)
     return parser
+
+
+def _add_modelling(commands: Any, log_help: str) -> list[argparse.ArgumentParser]:
+    fit = commands.add_parser("fit", help="learn a model of the players from a log, with no labels")
+    embed = commands.add_parser("embed", help="write a vector for each player")
+    segment = commands.add_parser("segment", help="write each player's segment")
+    predict = commands.add_parser("predict", help="score each player, after learning labels or with a saved predictor")
+    for command in (embed, segment, predict):
+        command.add_argument("model", metavar="MODEL", help="a folder that fit --out or predict --save wrote")
+        command.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+    for name, command in {"fit": fit, "embed": embed, "segment": segment, "predict": predict}.items():
+        command.add_argument("log", metavar="LOG", help=log_help)
+        command.set_defaults(command=_model, action=name)
+
+    fit.add_argument("--out", required=True, metavar="MODEL", help="the folder to save the model in")
+    fit.add_argument("--seed", type=int, default=0, metavar="N", help="by default 0")
+    fit.add_argument("--minutes", type=float, metavar="N", help="sets the steps of training; by default up to 2")
+    fit.add_argument("--encoder", choices=("structured", "text"), default="structured", help="text is player2vec")
+    for command in (fit, segment):
+        command.add_argument("--segments", type=int, metavar="N", help="by default chosen by stability")
+
+    labels = predict.add_mutually_exclusive_group()
+    labels.add_argument("--labels", metavar="FILE", help="with the columns player, label and optionally cutoff")
+    labels.add_argument("--churn", metavar="LENGTH", help="learn who has no event for this long, such as 7d")
+    predict.add_argument("--observe", metavar="LENGTH", help="predict churn from each player's first days, such as 5d")
+    predict.add_argument(
+        "--kind", choices=("binary", "classes", "number"), help="of the labels, if they do not show it"
+    )
+    predict.add_argument("--as-of", metavar="TIME", help="the moment predicted from; by default the log's end")
+    predict.add_argument("--save", metavar="FOLDER", help="keep the predictor, to score later logs with no training")
+    predict.add_argument("--backtest", action="store_true", help="also fit on earlier labels and score later ones")
+    return [fit, embed, segment, predict]
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -79,13 +120,32 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in _READING if (value := getattr(arguments, name)) not in (None, "")}
 
 
-def _inspect(arguments: argparse.Namespace) -> int:
-    source = arguments.log
-    if source == "simulated":
-        from paperkit.events.simulator.writing import simulated_description
-        from paperkit.papers.profiles import LAPTOP
+def _source(name: str) -> str:
+    if name != "simulated":
+        return name
+    from paperkit.events.simulator.writing import simulated_description
+    from paperkit.papers.profiles import LAPTOP
 
-        source = str(simulated_description(LAPTOP.player2vec.population))
+    return str(simulated_description(LAPTOP.player2vec.population))
+
+
+def _model(arguments: argparse.Namespace) -> int:
+    from paperkit import commands
+
+    def read(remembered: dict[str, Any]) -> EventLog:
+        """As the model's own log was read, if that fits this one and no description says otherwise."""
+        source, given = _source(arguments.log), _settings(arguments)
+        if more := {name: value for name, value in remembered.items() if name not in given | locate(source)[1]}:
+            with suppress(PaperkitError):
+                return read_events(source, **given, **more)
+        return read_events(source, **given)
+
+    getattr(commands, arguments.action)(arguments, read)
+    return 0
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    source = _source(arguments.log)
     log = read_events(source, **_settings(arguments))
     if arguments.toml is not None:
         _describe(log, source, arguments.toml)
@@ -118,7 +178,7 @@ def _reproduce(arguments: argparse.Namespace) -> int:
 
     data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
     profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
-    return 0 if reproduce(data, profile, _settings(arguments), arguments.only) else 1
+    return 0 if reproduce(data, profile, _settings(arguments), arguments.only, arguments.series) else 1
 
 
 def _publish(arguments: argparse.Namespace) -> int:

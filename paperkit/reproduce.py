@@ -17,12 +17,13 @@ from paperkit.errors import PaperkitError, listing
 from paperkit.events.display import printable
 from paperkit.study import Study
 
+SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
 _PAPERS = ("player2vec", "structformer")
 
 
-def find_notebooks(root: Path, only: str = "") -> list[Path]:
-    """Notebooks 01 to 09, or those of them whose names start with a word of `only`."""
-    notebooks = sorted((root / "notebooks").glob("0*.py"))
+def find_notebooks(root: Path, only: str = "", series: str = "reproduce") -> list[Path]:
+    """A make target's notebooks, or those of them whose names start with a word of `only`."""
+    notebooks = sorted((root / "notebooks").glob(f"{SERIES[series]}*.py"))
     if not notebooks:
         raise PaperkitError(f"There are no notebooks in {root}. Run this in a clone of paperkit.")
     wanted = tuple(word.zfill(2) for word in only.replace(",", " ").split())
@@ -32,10 +33,10 @@ def find_notebooks(root: Path, only: str = "") -> list[Path]:
     return [path for path in notebooks if not wanted or path.name.startswith(wanted)]
 
 
-def reproduce(data: str, profile: str, settings: dict[str, Any], only: str) -> bool:
+def reproduce(data: str, profile: str, settings: dict[str, Any], only: str, series: str = "reproduce") -> bool:
     """Whether every notebook ran to its end."""
     study = Study(data, profile, settings)
-    notebooks = find_notebooks(study.root, only)
+    notebooks = find_notebooks(study.root, only, series)
     if not study.is_simulated:
         _describe_data(study)
     if profile == "paper":

@@ -52,7 +52,7 @@ def discriminants(pairs: Pairs, dimensions: int, floor: float) -> Callable[[int,
         noise = within + np.diag(ridge * (1 - agreement) * (agreement.mean() / agreement) ** doubt)
         signal, directions = eigh(between, noise, subset_by_index=(max(0, len(noise) - dimensions), len(noise) - 1))
         signal = signal.clip(min=1e-3)
-        return Projection(plain.mean, plain.scale, (directions * np.sqrt(signal / (1 + signal)))[:, ::-1])
+        return Projection(plain.mean, plain.scale, (directions * np.sqrt(signal / (1 + signal)))[:, ::-1].copy())
 
     return project
 

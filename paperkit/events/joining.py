@@ -152,7 +152,7 @@ def _keys(table: Table, roles: Roles, default_event: str) -> list[pl.Expr]:
         day = text("date").str.replace(r"[T ]00:00:00\S*$", "")
         written = pl.when(text("time").is_not_null()).then(pl.concat_str(day, text("time"), separator=" "))
     keys = {
-        "player": pl.coalesce(*(_player(table, name) for name in roles["player"]), pl.lit(None, pl.String)),
+        "player": pl.coalesce(*(player_ids(table, name) for name in roles["player"]), pl.lit(None, pl.String)),
         "event": event.fill_null(UNNAMED if roles["event"] else default_event),
         WRITTEN: written,
         FILE: pl.lit(table.name),
@@ -164,7 +164,7 @@ def _keys(table: Table, roles: Roles, default_event: str) -> list[pl.Expr]:
     return [key.alias(name) for name, key in keys.items()]
 
 
-def _player(table: Table, column: str) -> pl.Expr:
+def player_ids(table: Table, column: str) -> pl.Expr:
     """Stops at ids that a spreadsheet or a float has rounded: different players would become one."""
     dtype = table.rows.collect_schema()[column]
     player = as_id(pl.col(column), dtype)

@@ -10,6 +10,12 @@ import lightgbm as lgb
 import numpy as np
 
 Examples = tuple[np.ndarray, np.ndarray]
+REPEATABLE: dict[str, Any] = {
+    "bagging_freq": 1,  # without bagging, seeds change nothing
+    "deterministic": True,
+    "force_row_wise": True,
+    "verbosity": -1,
+}
 
 
 def search(
@@ -19,11 +25,8 @@ def search(
     fixed = {
         **({"objective": "multiclass", "num_class": classes} if classes else {"objective": "l2"}),
         "learning_rate": 0.1,
-        "bagging_freq": 1,  # without bagging, seeds change nothing
         "seed": seed,
-        "deterministic": True,
-        "force_row_wise": True,
-        "verbosity": -1,
+        **REPEATABLE,
     }
     rng = np.random.default_rng(seed)
     boosters, log = [], []

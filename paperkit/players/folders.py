@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -59,9 +58,8 @@ def opened(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def save_arrays(path: Path, groups: dict[str, Any]) -> None:
-    """Dataclasses of arrays, by name."""
-    named = {f"{name}/{key}": array for name, group in groups.items() for key, array in vars(group).items()}
+def save_arrays(path: Path, groups: dict[str, dict[str, np.ndarray]]) -> None:
+    named = {f"{name}/{key}": array for name, group in groups.items() for key, array in group.items()}
     save_file({name: np.ascontiguousarray(array) for name, array in named.items()}, path)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.fields import MODELLED
 from paperkit.events.log import EventLog
 from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
@@ -61,17 +61,28 @@ class Schema:
             "absent_fields": [name for name in self.kinds if name not in present],
         }
 
-    def check_game(self, log: EventLog, tokenizer: HistoryTokenizer, unseen: dict[str, Any]) -> None:
-        types, known = tokenizer.tables[0].values, len(self.kinds) - len(unseen["absent_fields"])
-        other_events = unseen["events"] > _FOREIGN and 2 * known <= len(self.kinds)
-        other_fields = len(types) < 2 and self.kinds and not known and unseen["new_fields"]
-        if other_events or other_fields:
+    def check_game(self, log: EventLog, tokenizer: HistoryTokenizer) -> None:
+        """By the whole source, so that one odd player is not taken for another game."""
+        types, counts = tokenizer.tables[0].values, log.report["event_counts"]
+        names = set(types) | {code for code, word in self.dictionary.get("event", {}).items() if word in types}
+        unknown = sum(count for name, count in counts.items() if name not in names) / sum(counts.values())
+        known = len(self.kinds.keys() & {field.column for field in log.fields})
+        has_others = any(field.kind in MODELLED and field.column not in self.columns for field in log.fields)
+        other_events = unknown > _FOREIGN and (2 * known <= len(self.kinds) or (len(types) > 1 and unknown == 1))
+        if other_events or (len(types) < 2 and self.kinds and not known and has_others):
             raise PaperkitError(
-                f"This log seems to be from another game: {unseen['events']:.0%} of its events are of unknown types, "
-                f"and it has {known} of the model's {len(self.kinds)} fields. The model knows the events "
-                f"{listing(types, 5)}, and the log has {listing(log.report['event_counts'], 5)}. Fit a model on this "
-                "log, or check which column is its event."
+                f"This log seems to be from another game: {unknown:.0%} of its events are of unknown types, and it has "
+                f"{known} of the model's {len(self.kinds)} fields. The model knows the events {listing(types, 5)}, and "
+                f"the log has {listing(counts, 5)}. Fit a model on this log, or check which column is its event."
             )
+
+
+def checked(log: EventLog) -> EventLog:
+    if not isinstance(log, EventLog):
+        raise PaperkitError(f"The log must come from read_events(...), and is a {type(log).__name__}.")
+    if log.players.is_empty():
+        raise Unsupported("This view of the log has no events. Check the players or the time that it was cut to.")
+    return log
 
 
 def describe_unseen(unseen: dict[str, Any]) -> str | None:

@@ -1,16 +1,20 @@
 """The embedding: each view of a history, projected and weighted by what held-out players' halves agree on."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import polars as pl
 from sklearn.preprocessing import normalize
 
+from paperkit import store
 from paperkit.analysis.agreement import Pairs, Projection, choose_projection, cosines, found_first, weigh
 from paperkit.events.halves import halves
 from paperkit.events.log import EventLog
-from paperkit.players.views import Viewer, pieces
+from paperkit.players.folders import load_arrays, save_arrays
+from paperkit.players.views import Viewer, pieces, stacked
 
 # A view's dimensions, and the smallest standard deviation that its features are scaled by.
 _MATCHED = {"encoder": (64, 1e-3), "habits": (96, 0.05), "topics": (64, 0.02)}
@@ -55,6 +59,26 @@ class Space:
             parts[name] = np.float32(weight**0.5) * (part if name in _UNMATCHED else normalize(part))
         return parts
 
+    @staticmethod
+    def frame(parts: dict[str, np.ndarray], players: pd.Index) -> pd.DataFrame:
+        columns = [f"{name}_{place}" for name, part in parts.items() for place in range(part.shape[1])]
+        return pd.DataFrame(np.hstack([*parts.values()]), players, columns)
+
+    def table(self) -> pd.DataFrame:
+        weights = pd.Series(self.weights | {"all": 1.0}, name="weight").rename_axis("view")
+        table = weights.to_frame().assign(matched=pd.Series(self.matching["found"]))
+        table.attrs = {name: self.matching[name] for name in ("queries", "rivals")}
+        return table
+
+    def save(self, folder: Path) -> None:
+        store.write_json(folder / "space.json", {"weights": self.weights, "matching": self.matching})
+        save_arrays(folder / "space.safetensors", {name: vars(part) for name, part in self.projections.items()})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        projections = {name: Projection(**arrays) for name, arrays in load_arrays(folder / "space.safetensors").items()}
+        return cls(projections=projections, **store.read_json(folder / "space.json"))
+
 
 def _paired(viewer: Viewer, log: EventLog, held_out: pl.Series) -> tuple[dict[str, Pairs], np.ndarray]:
     """The views of players' two halves, and which of those players are held out."""
@@ -68,5 +92,5 @@ def _paired(viewer: Viewer, log: EventLog, held_out: pl.Series) -> tuple[dict[st
         order.append(events["player"].unique(maintain_order=True))
         for side, half in zip(sides, halves(events), strict=True):
             side.append(viewer.views(half, viewer.tokens(half)))
-    early, late = ({name: np.vstack([views[name] for views in side]) for name in side[0]} for side in sides)
+    early, late = map(stacked, sides)
     return {name: (early[name], late[name]) for name in early}, pl.concat(order).is_in(held_out.implode()).to_numpy()

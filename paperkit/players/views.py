@@ -36,6 +36,14 @@ class Viewer:
             found["items"] = self.items.hashed(events, tokens.lengths, self.tokenizer)
         return found
 
+    def whole(self, log: EventLog) -> tuple[pd.Index, dict[str, np.ndarray]]:
+        """The players and views of a log that is small enough to hold them all."""
+        players, found = [], []
+        for events in pieces(log):
+            players.append(player_index(tokens := self.tokens(events)))
+            found.append(self.views(events, tokens))
+        return players[0].append(players[1:]), stacked(found)
+
     def measures(self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(measures(events, tokens, self.tokenizer, as_of), index=player_index(tokens))
 
@@ -45,6 +53,10 @@ def pieces(log: EventLog) -> Iterator[pl.DataFrame]:
     for events in log.partitions():
         starts = np.flatnonzero(events["player"].ne_missing(events["player"].shift()))[::_PLAYERS_TOGETHER]
         yield from (events[start:end] for start, end in zip(starts, [*starts[1:], events.height], strict=True))
+
+
+def stacked(found: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.vstack([views[name] for views in found]) for name in found[0]}
 
 
 def player_index(tokens: TokenArrays) -> pd.Index:

@@ -1,0 +1,120 @@
+"""What `fit`, `embed`, `segment` and `predict` do. Whatever can be checked is checked before any training."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from paperkit import store
+from paperkit.errors import PaperkitError
+from paperkit.events.display import printable
+from paperkit.events.log import EventLog
+from paperkit.events.moments import up_to
+from paperkit.players.folders import check_replaceable
+from paperkit.players.loading import load
+from paperkit.players.model import PlayerModel
+from paperkit.players.outcomes import churn_labels
+from paperkit.players.predictor import Predictor
+
+Reader = Callable[[dict[str, Any]], EventLog]  # takes the settings to fall back on
+
+
+def fit(arguments: Namespace, read: Reader) -> None:
+    options = {name: getattr(arguments, name) for name in ("minutes", "encoder", "segments")}
+    model = PlayerModel(arguments.seed, **options)
+    check_replaceable(arguments.out)
+    model.fit(log := read({})).save(arguments.out)
+    views = model.describe_views()
+    print(
+        f"Fitted on a log of {log.players['events'].sum():,} events by {log.players.height:,} players. For "
+        f"{views.loc['all', 'matched']:.1%} of {views.attrs['queries']:,} held-out players, the later half of their "
+        f"history finds the earlier half among {views.attrs['rivals']:,}.\nWrote {arguments.out}"
+    )
+
+
+def embed(arguments: Namespace, read: Reader) -> None:
+    model, _, log = _open(arguments, read)
+    _write(model.embed(log), arguments.out)
+
+
+def segment(arguments: Namespace, read: Reader) -> None:
+    model, _, log = _open(arguments, read)
+    table, about = model.segment(log, arguments.segments), model.describe_segments(arguments.segments)
+    _show(
+        about[["name", "stability"]].assign(players=table["segment"].value_counts().reindex(about.index, fill_value=0))
+    )
+    _write(table, arguments.out)
+
+
+def predict(arguments: Namespace, read: Reader) -> None:
+    learns = arguments.labels is not None or arguments.churn is not None
+    if arguments.observe is not None and arguments.churn is None:
+        raise PaperkitError("--observe goes with --churn, as in: --churn 10d --observe 5d")
+    if (arguments.kind or arguments.backtest) and not learns:
+        raise PaperkitError("--kind and --backtest go with --labels or --churn.")
+    if arguments.save is not None:
+        folder = check_replaceable(arguments.save)
+        if Path(arguments.out).expanduser().resolve().is_relative_to(folder):
+            raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
+    model, predictor, log = _open(arguments, read)
+    if learns:
+        known = up_to(log, arguments.as_of)[0]
+        labels = (
+            churn_labels(known, arguments.observe, arguments.churn) if arguments.labels is None else arguments.labels
+        )
+        predictor = model.fit_predictor(known, labels, kind=arguments.kind)
+        _show(predictor.candidates)
+        print(printable(f"Kept: {predictor.kept}. The one rule reads: {predictor.rule}."))
+    elif predictor is None:
+        raise PaperkitError(
+            f"{arguments.model} is a model, and has not learnt what to predict. Add --labels FILE or --churn 7d, or "
+            "name a folder that predict --save has written."
+        )
+    if arguments.save is not None:
+        predictor.save(arguments.save)
+        print(f"Wrote {arguments.save}")
+    _write(predictor.explain(log, arguments.as_of), arguments.out)
+    if arguments.backtest:
+        table = predictor.backtest(known, labels)
+        print(
+            "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after.".format(
+                **table.attrs
+            )
+        )
+        _show(table)
+
+
+def _open(arguments: Namespace, read: Reader) -> tuple[PlayerModel, Predictor | None, EventLog]:
+    _check_writable(Path(arguments.out).expanduser(), [arguments.log, getattr(arguments, "labels", None)])
+    opened = load(arguments.model)
+    model, predictor = (opened.model, opened) if isinstance(opened, Predictor) else (opened, None)
+    return model, predictor, read(model._fitted.schema.reading)
+
+
+def _check_writable(path: Path, inputs: list[str | None]) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
+        raise PaperkitError(f"--out must be a file that ends in .csv or .parquet, and is {path}.")
+    if path.exists() and any(name and Path(name).exists() and path.samefile(name) for name in inputs):
+        raise PaperkitError(f"--out names {path}, which is also an input and would be lost. Name another file.")
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise PaperkitError(f"Cannot write {path}: {parent} is no folder that you can write in.")
+
+
+def _write(table: pd.DataFrame, name: str) -> None:
+    path, rows = Path(name).expanduser().resolve(), table.reset_index()
+    rows.attrs = {}
+    with store.replacing(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            rows.to_csv(scratch, index=False, lineterminator="\n")
+        else:
+            rows.to_parquet(scratch, index=False)
+    print(f"Wrote {len(rows):,} players to {name}")
+
+
+def _show(table: pd.DataFrame) -> None:
+    cells = table.reset_index().map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    print(cells.to_string(index=False, float_format="{:.3f}".format))

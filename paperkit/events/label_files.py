@@ -1,0 +1,121 @@
+"""A user's labels, from any file or frame that a log could come in."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import polars as pl
+
+from paperkit.errors import PaperkitError, listing
+from paperkit.events.cells import as_id, as_text, filled
+from paperkit.events.description import Description
+from paperkit.events.joining import player_ids
+from paperkit.events.journal import Journal
+from paperkit.events.log import EventLog
+from paperkit.events.names import FILE, LINE, USUAL, matches
+from paperkit.events.numbers import CONVENTION, as_number
+from paperkit.events.sources.frames import as_polars
+from paperkit.events.sources.tables import Table, TableReader
+from paperkit.events.time_checks import WRITTEN, find_clock
+from paperkit.events.times import PLAUSIBLE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LabelSource: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | pd.Series"
+
+
+def read_labels(source: LabelSource, log: EventLog) -> tuple[pl.DataFrame, list[str]]:
+    """One row a player, sorted: `player`, the label as `text` and as a `number` where it is one, and maybe `cutoff`.
+
+    And notes on the rows that were left out. Times and numbers follow the settings that `log` was read with.
+    """
+    told = log.description
+    journal = Journal(replace(Description(), timezone=told.timezone, day_first=told.day_first, decimal=told.decimal))
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            tables = _tables(source, TableReader(Path(scratch), journal))
+            rows = pl.concat(_cells(table, log, journal) for table in tables)
+        except pl.exceptions.PolarsError as error:
+            raise PaperkitError(f"Cannot read the labels as one table: {str(error).splitlines()[0]}") from error
+    return _one_a_player(rows, journal), journal.notes
+
+
+def _tables(source: LabelSource, reader: TableReader) -> list[Table]:
+    if isinstance(source, str | os.PathLike):
+        if not (path := Path(source).expanduser()).is_file():
+            raise PaperkitError(f"There is no file of labels at {path}.")
+        name, tables = path.name, reader.from_files({path.name: path})
+    else:
+        if not isinstance(source, pl.DataFrame) and getattr(source, "ndim", 0) == 1:
+            source = source.rename("label").rename_axis("player").reset_index()
+        name, tables = "the frame", [*reader.from_frame("the labels", as_polars(source).lazy())]
+    if not (tables := [table for table in tables if table.height]):
+        raise PaperkitError(f"There are no labels in {name}. It needs the columns player and label, and some rows.")
+    return [table for table in tables if matches(["label"], table.columns)] or tables[:1]  # a workbook's other sheets
+
+
+def _cells(table: Table, log: EventLog, journal: Journal) -> pl.DataFrame:
+    own = log.report["columns"]["player"]
+    player = matches(["player", *([own] if isinstance(own, str) else own), *USUAL["player"]], table.columns)
+    label, cutoff = (matches([name], table.columns) for name in ("label", "cutoff"))
+    if not (player and label):
+        raise PaperkitError(
+            f"Found no column {'label' if player else 'player'!r} in {table.name}, which has {listing(table.columns)}. "
+            "Labels need the columns player and label, and may have cutoff."
+        )
+    cell, dtype = pl.col(label[0]), table.rows.collect_schema()[label[0]]
+    columns = {
+        "player": player_ids(table, player[0]),
+        "text": as_text(cell, dtype),
+        "number": as_number(cell, dtype, _decimal(table, label[0], journal)),
+        FILE: pl.lit(table.name),
+    }
+    rows = table.rows.select(LINE, *(pl.col(name).alias(WRITTEN) for name in cutoff[:1]), **columns).collect()
+    if rows.select((pl.col("number").is_not_null() | filled(pl.col("text")).is_null()).all()).item():
+        rows = rows.with_columns(text=filled(pl.col("text")))  # among numbers, NA is no class
+    return _with_cutoffs(rows, cutoff[0], journal) if cutoff else rows
+
+
+def _decimal(table: Table, column: str, journal: Journal) -> str:
+    """What the other cells, or else the separator, say about a value such as 1,250."""
+    text = as_id(pl.col(column), table.rows.collect_schema()[column])
+    only = {
+        mark: text.str.contains(CONVENTION[mark]) & ~text.str.contains(CONVENTION[other])
+        for mark, other in (".,", ",.")
+    }
+    shown = table.rows.select(point=only["."].any(), comma=only[","].any()).collect().row(0)
+    if shown[0] != shown[1]:
+        return "." if shown[0] else ","
+    return journal.description.decimal or ("," if journal.saw_semicolons else ".")
+
+
+def _with_cutoffs(rows: pl.DataFrame, column: str, journal: Journal) -> pl.DataFrame:
+    dtype = rows.schema[WRITTEN]
+    if rows.select(as_id(pl.col(WRITTEN), dtype).is_null().all()).item():
+        return rows.drop(WRITTEN)
+    rows = rows.with_columns(cutoff=find_clock(rows.lazy(), column, journal).read(pl.col(WRITTEN), dtype))
+    is_unread = ~pl.col("cutoff").is_between(*PLAUSIBLE).fill_null(False) & pl.col("text").is_not_null()
+    for name, line, cell in rows.filter(is_unread).drop_nulls("player").select(FILE, LINE, WRITTEN).head(1).rows():
+        raise PaperkitError(
+            f"Line {line} of {name} has {cell or ''!r:.80} in column {column!r}, which is no time. Give every label a "
+            "cutoff such as 2024-03-31 18:00, or leave the column out."
+        )
+    return rows.drop(WRITTEN)
+
+
+def _one_a_player(rows: pl.DataFrame, journal: Journal) -> pl.DataFrame:
+    for column, what in (("player", "player"), ("text", "label")):
+        if empty := rows[column].null_count():
+            journal.note(f"Left out {empty:,} of {rows.height:,} rows of labels, which have no {what}.")
+        rows = rows.drop_nulls(column)
+    rows = rows.unique(pl.exclude(FILE, LINE), keep="first", maintain_order=True)
+    if (repeated := rows.filter(pl.col("player").is_duplicated())).height:
+        lines = repeated.filter(player=repeated["player"][0])
+        raise PaperkitError(
+            f"The player {lines['player'][0]!r} has different labels or cutoffs on lines {lines[LINE][0]} and "
+            f"{lines[LINE][1]} of {lines[FILE][0]}. Keep one row a player."
+        )
+    return rows.drop(FILE, LINE).sort("player")

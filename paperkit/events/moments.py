@@ -1,0 +1,40 @@
+"""One moment that a user names, in any spelling that a log's times may have."""
+
+from datetime import date, datetime, timedelta
+
+import polars as pl
+
+from paperkit.errors import PaperkitError
+from paperkit.events.log import EventLog
+from paperkit.events.times import Clock
+
+Moment = str | date | datetime
+INSTANT = timedelta(microseconds=1)  # the step of a log's times
+
+
+def as_moment(value: Moment, log: EventLog, name: str) -> datetime:
+    """In UTC. One with no zone is read as the log's times were."""
+    told, cell = log.description, pl.Series("cell", [value.isoformat() if isinstance(value, date) else str(value)])
+    readings = (
+        cell.to_frame().select(Clock(None, day_first, told.timezone).read(pl.col("cell"), cell.dtype)).item()
+        for day_first in ((True, False) if told.day_first is None else (told.day_first,))
+    )
+    found: set[datetime] = set(readings) - {None}
+    if len(found) != 1:
+        raise PaperkitError(f'{name} must be a time such as "2024-03-31" or "2024-03-31 18:00", and is {value!r:.80}.')
+    return found.pop()
+
+
+def spell_moment(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+
+def up_to(log: EventLog, as_of: Moment | None) -> tuple[EventLog, datetime]:
+    """The log as it stood at a moment, by default its end, and that moment."""
+    if as_of is None:
+        return log, log.end()
+    moment = as_moment(as_of, log, "The time to predict from")
+    view = log.before(moment)
+    if view.players.is_empty():
+        raise PaperkitError(f"The log has no events before {spell_moment(moment)}. It starts {log.summary()['start']}.")
+    return view, moment

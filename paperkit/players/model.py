@@ -1,0 +1,220 @@
+"""`PlayerModel`: a log in, and embeddings, neighbours and segments out."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from sklearn.preprocessing import normalize
+
+from paperkit import store
+from paperkit.analysis.segments import behaviour_measures
+from paperkit.errors import PaperkitError, Unsupported, listing
+from paperkit.events.log import EventLog
+from paperkit.events.splits import draws, split_players
+from paperkit.players import folders
+from paperkit.players.encoders import ENCODERS, HELD_OUT
+from paperkit.players.notices import notify
+from paperkit.players.schema import Schema, checked, describe_unseen
+from paperkit.players.segmentation import Segmentation
+from paperkit.players.space import Space
+from paperkit.players.views import Viewer, pieces, player_index
+from paperkit.tokenizers.datasets import prepare_histories
+from paperkit.tokenizers.histories import HistoryTokenizer
+from paperkit.tokenizers.items import Items, item_tables
+
+if TYPE_CHECKING:
+    from paperkit.events.label_files import LabelSource
+    from paperkit.players.predictor import Predictor
+
+FEWEST_PLAYERS = 20
+_MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Each training player's last event, to tell later whether a label's window was trained on. Ids are hashed."""
+
+    players: np.ndarray
+    microseconds: np.ndarray
+
+    @classmethod
+    def of(cls, log: EventLog) -> Self:
+        spans = log.spans()
+        return cls(draws(spans["player"], "seen"), spans["last"].dt.epoch("us").to_numpy())
+
+    def past(self, cutoffs: pl.DataFrame) -> bool:
+        """Whether any player was seen at or after their own cutoff, or anyone at or after the latest."""
+        limits = cutoffs["cutoff"].dt.epoch("us").to_numpy()
+        _, ours, theirs = np.intersect1d(self.players, draws(cutoffs["player"], "seen"), return_indices=True)
+        return bool((self.microseconds[ours] >= limits[theirs]).any() or self.microseconds.max() >= limits.max())
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    viewer: Viewer
+    space: Space
+    segmentation: Segmentation
+    seen: Seen
+
+
+class PlayerModel:
+    """Learns from a log with no labels (docs/players.md).
+
+    `minutes` sets the steps of training by a fixed formula; without it they follow from the size of the log.
+    `encoder` is "structured" or player2vec's "text". Without `segments`, their number is chosen by stability.
+    """
+
+    def __init__(
+        self, seed: int = 0, *, minutes: float | None = None, encoder: str = "structured", segments: int | None = None
+    ) -> None:
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**31:
+            raise PaperkitError(f"The seed must be a whole number from 0 to {2**31 - 1}, and is {seed!r}.")
+        if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < math.inf):
+            raise PaperkitError(f"The minutes must be a number above 0, and are {minutes!r}.")
+        if encoder not in ENCODERS:
+            raise PaperkitError(f"There is no encoder {encoder!r}. Choose one of {listing(ENCODERS)}.")
+        if segments is not None and not (isinstance(segments, Integral) and int(segments) > 1):
+            raise PaperkitError(f"The number of segments must be a whole number above 1, and is {segments!r}.")
+        self._settings: dict[str, Any] = {
+            "seed": int(seed),
+            "minutes": minutes and float(minutes),
+            "encoder": encoder,
+            "segments": segments and int(segments),
+        }
+        self._state: Fitted | None = None
+
+    def __repr__(self) -> str:
+        return f"PlayerModel({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
+
+    def fit(self, log: EventLog) -> Self:
+        """A large log is fitted on a random sample of its players, and all of them can be embedded."""
+        settings, sample = self._settings, _training_sample(checked(log))
+        histories = prepare_histories(sample, HELD_OUT)
+        tokens, tokenizer = histories.tokens, histories.tokenizer
+        encoder = ENCODERS[settings["encoder"]].fit(sample, histories, settings["seed"], settings["minutes"])
+        items = Items.fit(tokens, tokenizer, tokens.in_split("fit")) if item_tables(tokenizer) else None
+        viewer, some = Viewer(tokenizer, encoder, items), log.sample(events=_MOST_EVENTS, players=_MOST_SEGMENTED)
+        some = some if some.players.height >= FEWEST_PLAYERS else sample
+        players, views = viewer.whole(some)
+        space = Space.fit(viewer, sample, tokens.samples.filter(split="tune")["player"], views)
+        measures = behaviour_measures(some).loc[players]
+        segmentation = Segmentation.fit(space.parts(views), measures, settings["segments"], settings["seed"])
+        self._state = Fitted(Schema.of(log), viewer, space, segmentation, Seen.of(sample))
+        return self
+
+    def embed(self, log: EventLog) -> pd.DataFrame:
+        """A row a player, for comparing by cosine. A column's name starts with the view that it comes from."""
+        log = self._conformed(log)
+        vectors = pd.concat(Space.frame(parts, players) for players, parts in self._embedded(log)).sort_index()
+        vectors.attrs["unseen"] = self._unseen(log)
+        return vectors
+
+    def similar(self, log: EventLog, player: str | int, count: int = 10) -> pd.DataFrame:
+        """The `count` other players of the log who are most like this one, with their cosine `similarity`."""
+        if str(player) not in checked(log).players["player"]:
+            examples = listing(log.players["player"][:3])
+            raise PaperkitError(f"The log has no player {str(player)!r}. Its ids look like {examples}.")
+        if not isinstance(count, Integral) or count < 1:
+            raise PaperkitError(f"The count of similar players must be a whole number above 0, and is {count!r}.")
+        log = self._conformed(log)
+        ((_, own),) = self._embedded(log.select([str(player)]))
+        direction = normalize(np.hstack([*own.values()]))[0]
+        cosines = pd.concat(
+            pd.Series(normalize(np.hstack([*parts.values()])) @ direction, players)
+            for players, parts in self._embedded(log)
+        )
+        return cosines.drop(str(player)).sort_index().nlargest(count).to_frame("similarity")
+
+    def segment(self, log: EventLog, segments: int | None = None) -> pd.DataFrame:
+        """Each player's `segment`, its `name`, and the `probability` that it is theirs."""
+        segmentation = self._fitted.segmentation
+        solution, log = segmentation.solution(segments), self._conformed(log)
+        table = pd.concat(solution.assign(segmentation.place(parts), players) for players, parts in self._embedded(log))
+        table.attrs["unseen"] = self._unseen(log)
+        if solution.is_continuum:
+            notify(solution.verdict)
+        return table.sort_index()
+
+    def describe_segments(self, segments: int | None = None) -> pd.DataFrame:
+        """A row a segment, measured on training players: name, size, stability, then the mean of each trait.
+
+        `attrs` has `continuum`, a `verdict` in words, and each trait's mean percentile in each segment.
+        """
+        return self._fitted.segmentation.solution(segments).table()
+
+    def describe_views(self) -> pd.DataFrame:
+        """Each view's weight in the embedding, and how often it alone matched a held-out player's two halves."""
+        return self._fitted.space.table()
+
+    def fit_predictor(self, log: EventLog, labels: "LabelSource", *, kind: str | None = None) -> "Predictor":
+        """Learn `labels`: a frame or a file with `player`, `label` and optionally `cutoff`.
+
+        `kind` is "binary", "classes" or "number", if the labels do not show it. This model stays as it is.
+        """
+        from paperkit.players.predictor import Predictor
+
+        return Predictor._learn(self, self._conformed(log), labels, kind)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        with folders.saving(folder) as scratch:
+            self._write(scratch)
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state is None:
+            raise PaperkitError("This PlayerModel has not been fitted. Call fit(log) first, or load a saved one.")
+        return self._state
+
+    def _conformed(self, log: EventLog) -> EventLog:
+        self._fitted.schema.check_game(checked(log), self._fitted.viewer.tokenizer)
+        return self._fitted.schema.conform(log)
+
+    def _unseen(self, log: EventLog) -> dict[str, Any]:
+        unseen = self._fitted.schema.unseen(log, self._fitted.viewer.tokenizer)
+        if sentence := describe_unseen(unseen):
+            notify(sentence)
+        return unseen
+
+    def _embedded(self, log: EventLog) -> Iterator[tuple[pd.Index, dict[str, np.ndarray]]]:
+        viewer = self._fitted.viewer
+        for events in pieces(log):
+            tokens = viewer.tokens(events)
+            yield player_index(tokens), self._fitted.space.parts(viewer.views(events, tokens))
+
+    def _write(self, folder: Path) -> None:
+        fitted, viewer = self._fitted, self._fitted.viewer
+        for part in (viewer.tokenizer, viewer.encoder, fitted.space, fitted.segmentation):
+            part.save(folder)
+        store.write_json(folder / folders.MODEL, {"settings": self._settings, "schema": asdict(fitted.schema)})
+        items = {"items": vars(viewer.items)} if viewer.items else {}
+        folders.save_arrays(folder / "arrays.safetensors", {"seen": vars(fitted.seen), **items})
+
+    @classmethod
+    def _read(cls, folder: Path) -> Self:
+        stored, arrays = store.read_json(folder / folders.MODEL), folders.load_arrays(folder / "arrays.safetensors")
+        model, tokenizer = cls(**stored["settings"]), HistoryTokenizer.load(folder)
+        encoder = ENCODERS[stored["settings"]["encoder"]].load(folder, tokenizer)
+        viewer = Viewer(tokenizer, encoder, Items(**arrays["items"]) if "items" in arrays else None)
+        parts = (Space.load(folder), Segmentation.load(folder), Seen(**arrays["seen"]))
+        model._state = Fitted(Schema(**stored["schema"]), viewer, *parts)
+        return model
+
+
+def _training_sample(log: EventLog) -> EventLog:
+    for sample in (log.sample(events=_MOST_EVENTS, players=_MOST_PLAYERS), log.sample(players=2 * FEWEST_PLAYERS), log):
+        splits = split_players(sample.players["player"], 0.0, HELD_OUT) if sample.players.height > 1 else None
+        usable = sample.players["events"] > 1
+        if splits is not None and usable.sum() >= FEWEST_PLAYERS and (usable & (splits["split"] == "tune")).any():
+            return sample
+    raise Unsupported(
+        f"Too few players to learn from: {int(usable.sum()):,} of the log's {log.players.height:,} have two or more "
+        f"events, and it takes at least {FEWEST_PLAYERS}. Use a longer log, or check which column is its player."
+    )

@@ -1,0 +1,158 @@
+"""Labels that the log itself holds: churn, retention, and future sessions or spend (docs/players.md)."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+import polars as pl
+
+from paperkit.errors import PaperkitError, Unsupported, listing
+from paperkit.events.description import as_duration
+from paperkit.events.log import EventLog
+from paperkit.events.moments import INSTANT, Moment, as_moment, spell_moment
+from paperkit.players.notices import notify
+from paperkit.players.schema import checked
+
+Duration = str | timedelta
+SESSIONS = "sessions"
+_DAY = timedelta(days=1)
+
+
+def churn_labels(
+    log: EventLog,
+    observe: Duration | None = None,
+    horizon: Duration = "7d",
+    *,
+    cutoff: Moment | None = None,
+    active: Duration | None = None,
+) -> pd.DataFrame:
+    """`player`, `cutoff`, and a `label` of 1 for those with no event in the `horizon` from their cutoff.
+
+    The cutoff is `observe` after each player's first event, or else one `cutoff` for all: by default, the last that
+    leaves a whole horizon. With `active`, only players who were seen within that time before their cutoff count.
+    """
+    return _outcome("churn", observe, horizon, active).labels(log, cutoff)
+
+
+def retention_labels(log: EventLog, day: int = 7, *, rolling: bool = False, observe: Duration = "1d") -> pd.DataFrame:
+    """A `label` of 1 for an event on that day after the player's first, or with `rolling` on that day or any later.
+
+    Days are 24 hours from the first event, which starts day 0. The cutoff is `observe` after it.
+    """
+    seen = as_duration(observe, "observe")
+    if not isinstance(day, Integral) or not seen <= int(day) * _DAY < 36_500 * _DAY:
+        raise PaperkitError(f"day must be a whole number of days no less than observe ({observe}), and is {day!r}.")
+    return Outcome("rolling" if rolling else "retention", _DAY, seen, delay=int(day) * _DAY - seen).labels(log)
+
+
+def future_labels(
+    log: EventLog,
+    of: str = SESSIONS,
+    observe: Duration | None = None,
+    horizon: Duration = "7d",
+    *,
+    cutoff: Moment | None = None,
+    active: Duration | None = None,
+) -> pd.DataFrame:
+    """As `churn_labels`, with the number of sessions that start in the horizon, or the sum `of` a numeric field."""
+    if of != SESSIONS and of not in (numbers := checked(log).names("number")):
+        raise PaperkitError(f"The log has no numeric field {of!r}. Choose one of {listing([SESSIONS, *numbers])}.")
+    return replace(_outcome("total", observe, horizon, active), field=of).labels(log, cutoff)
+
+
+def _outcome(measure: str, observe: Duration | None, horizon: Duration, active: Duration | None) -> "Outcome":
+    observed = None if observe is None else as_duration(observe, "observe")
+    recent = None if active is None else as_duration(active, "active")
+    return Outcome(measure, as_duration(horizon, "horizon"), observed, recent)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The label's window starts `delay` after the cutoff. It includes its start, and not its end."""
+
+    measure: str
+    horizon: timedelta
+    observe: timedelta | None = None
+    active: timedelta | None = None
+    delay: timedelta = timedelta()
+    field: str = SESSIONS
+
+    def __str__(self) -> str:
+        window = f"in the {_spelt(self.horizon)} after the cutoff"
+        day = (self.delay + (self.observe or timedelta())).days
+        return {
+            "churn": f"no event {window}",
+            "retention": f"an event on day {day}",
+            "rolling": f"an event on day {day} or later",
+            "total": f"{'sessions' if self.field == SESSIONS else f'the sum of {self.field}'} {window}",
+        }[self.measure]
+
+    def labels(self, log: EventLog, cutoff: Moment | None = None, quietly: bool = False) -> pd.DataFrame:
+        end, spans = checked(log).end(), log.spans()
+        if self.observe and cutoff is not None:
+            raise PaperkitError("Give observe, for a cutoff after each player's first event, or cutoff, not both.")
+        if spans["last"].max() == end:
+            end += INSTANT  # so that the last event lies inside the last window
+        moment = end - self.horizon if cutoff is None else as_moment(cutoff, log, "cutoff")
+        cutoffs = spans.with_columns(cutoff=pl.col("first") + self.observe if self.observe else pl.lit(moment))
+        table = cutoffs.join(self._measure(log, cutoffs), on="player", maintain_order="left")
+        reasons = {
+            "first seen after the cutoff": pl.col("first") >= pl.col("cutoff"),
+            "their window passes the end of the log": pl.col("cutoff") + self.delay + self.horizon > end,
+            "not active before the cutoff": ~pl.col("active"),
+        }
+        left_out = {}
+        for reason, is_out in reasons.items():
+            left_out[reason], table = table.filter(is_out).height, table.filter(~is_out)
+        left_out = {reason: count for reason, count in left_out.items() if count}
+        when = f"{_spelt(self.observe)} after each player's first event" if self.observe else spell_moment(moment)
+        counts = "; ".join(f"{count:,} ({reason})" for reason, count in left_out.items())
+        if table.is_empty():
+            raise Unsupported(
+                f"No player can be labelled with a cutoff of {when}. Left out: {counts}. The log runs from "
+                f"{spell_moment(spans.select(pl.min('first')).item())} to {spell_moment(end)}. Use shorter times."
+            )
+        if left_out and not quietly:
+            notify(f"Labelled {table.height:,} players. Left out: {counts}.")
+        labels = table.select("player", "cutoff", "label").to_pandas()
+        labels.attrs = {"meaning": f"{self}; the cutoff is {when}", "left_out": left_out, "outcome": self._plain()}
+        return labels
+
+    @classmethod
+    def of(cls, labels: object) -> "Outcome | None":
+        """How a frame of labels was made, if it was made here."""
+        plain = labels.attrs.get("outcome", {}) if isinstance(labels, pd.DataFrame) else {}
+        parts: dict[str, Any] = {k: timedelta(seconds=v) if isinstance(v, float) else v for k, v in plain.items()}
+        return cls(**parts) if parts else None
+
+    def _plain(self) -> dict[str, Any]:
+        """pandas writes a frame's attrs into Parquet as JSON."""
+        return {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in vars(self).items()}
+
+    def _measure(self, log: EventLog, cutoffs: pl.DataFrame) -> pl.DataFrame:
+        since = pl.col("time") - pl.col("cutoff")
+        inside = (since >= self.delay) & ((since < self.delay + self.horizon) | (self.measure == "rolling"))
+        if self.measure != "total":
+            label = (inside.any() != (self.measure == "churn")).cast(pl.Int64)
+        elif self.field == SESSIONS:
+            label = (inside & pl.col("session").is_first_distinct()).sum().cast(pl.Int64)
+        else:
+            label = pl.col("value").filter(inside).sum()
+        active = since.is_between(-self.active, timedelta(), closed="left").any() if self.active else pl.lit(True)
+        value = pl.lit(0.0) if self.field == SESSIONS else pl.col(self.field).cast(pl.Float64)
+        return pl.concat(
+            events.select("player", "session", "time", value=value)
+            .join(cutoffs, on="player", maintain_order="left")
+            .group_by("player")
+            .agg(label=label, active=active)
+            for events in log.partitions()
+        )
+
+
+def _spelt(length: timedelta) -> str:
+    units = {"day": 86400, "hour": 3600, "minute": 60}
+    unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
+    count = length.total_seconds() / seconds
+    return f"{count:g} {unit}{'s' * (count != 1)}"
