@@ -14,13 +14,15 @@ endif
 export PK_DATA := $(value DATA)
 export PK_PROFILE := $(value PROFILE)
 export PK_ONLY := $(value ONLY)
+export PK_CHURN := $(value CHURN)
+export PK_OBSERVE := $(value OBSERVE)
 # Column names count only on the command line, because TIME often holds a format for time(1).
 column = $(if $(filter command,$(origin $1)),$(value $1))
 export PK_PLAYER := $(call column,PLAYER)
 export PK_TIME := $(call column,TIME)
 export PK_EVENT := $(call column,EVENT)
 
-.PHONY: help inspect reproduce test lab bench publish clean
+.PHONY: help inspect reproduce beyond players test lab bench publish clean
 
 help:
 	@echo "make reproduce   every table and figure of both papers, into figures/"
@@ -28,10 +30,15 @@ help:
 	@echo "    PROFILE=name     smoke, laptop (default) or paper"
 	@echo "    ONLY=04          one notebook"
 	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
+	@echo "make players     a report on the players of DATA: retention, segments and churn, with tables by player"
+	@echo "    CHURN=7d         the absence that counts as leaving (default: chosen from the log)"
+	@echo "    OBSERVE=5d       predict it from each player's first days"
+	@echo "make beyond      what goes beyond the papers, with the same settings as make reproduce"
 	@echo "make inspect     what is read from DATA, and why"
 	@echo "make lab         the notebooks in JupyterLab"
 	@echo "make test        lint, types, unit tests, and every notebook at the smoke profile"
 	@echo "make bench       time us against the plain implementations, into figures/bench; ONLY= picks cases"
+	@echo "    ONLY=tasks       score PlayerModel on the four reference tasks"
 	@echo "make publish     copy a finished run into the committed notebooks and the docs"
 	@echo "make clean       delete caches and finished runs; data/raw, figures and .venv stay"
 
@@ -39,9 +46,11 @@ inspect: $(READY)
 	@"$(BIN)/python" -m paperkit inspect --player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" \
 		-- "$${PK_DATA:-simulated}"
 
-reproduce: $(READY)
-	@"$(BIN)/python" -m paperkit reproduce --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" \
-		--player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT"
+players: MORE = --churn="$$PK_CHURN" --observe="$$PK_OBSERVE"
+reproduce beyond: MORE =
+reproduce beyond players: $(READY)
+	@"$(BIN)/python" -m paperkit $@ --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" \
+		--player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" $(MORE)
 
 test: $(READY)
 	"$(BIN)/ruff" check .

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paperkit.errors import PaperkitError
+from paperkit.events.description import as_duration
 from paperkit.events.display import as_facts, printable
 from paperkit.events.drafting import draft_description
 from paperkit.events.log import EventLog
@@ -70,6 +71,8 @@ def _parser() -> argparse.ArgumentParser:
         study.add_argument("--profile", default="", help="smoke, laptop (the default) or paper")
         study.add_argument("--only", default="", help="the numbers of the notebooks to run, such as 04")
         study.set_defaults(command=_reproduce, series=name)
+    studies[-1].add_argument("--churn", metavar="LENGTH", help="the absence that counts as leaving, such as 7d")
+    studies[-1].add_argument("--observe", metavar="LENGTH", help="predict it from each player's first days, such as 5d")
 
     publish = commands.add_parser("publish", help="copy a finished run into the notebooks and docs (make publish)")
     publish.set_defaults(command=_publish)
@@ -178,7 +181,10 @@ def _reproduce(arguments: argparse.Namespace) -> int:
 
     data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
     profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
-    return 0 if reproduce(data, profile, _settings(arguments), arguments.only, arguments.series) else 1
+    more = {name: value for name in ("churn", "observe") if (value := getattr(arguments, name, None))}
+    for name, value in more.items():
+        as_duration(value, name.upper())
+    return 0 if reproduce(data, profile, _settings(arguments), arguments.only, arguments.series, **more) else 1
 
 
 def _publish(arguments: argparse.Namespace) -> int:

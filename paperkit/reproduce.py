@@ -1,4 +1,4 @@
-"""`make reproduce`: check the inputs, then have papermill run the notebooks in order."""
+"""`make reproduce`, `beyond` and `players`: check the inputs, then have papermill run the notebooks in order."""
 
 import os
 import re
@@ -19,6 +19,8 @@ from paperkit.study import Study
 
 SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
 _PAPERS = ("player2vec", "structformer")
+_USES = {"reproduce": _PAPERS, "beyond": ("tasks",), "players": ("players",)}
+REPORT = "players/report.html"
 
 
 def find_notebooks(root: Path, only: str = "", series: str = "reproduce") -> list[Path]:
@@ -33,27 +35,29 @@ def find_notebooks(root: Path, only: str = "", series: str = "reproduce") -> lis
     return [path for path in notebooks if not wanted or path.name.startswith(wanted)]
 
 
-def reproduce(data: str, profile: str, settings: dict[str, Any], only: str, series: str = "reproduce") -> bool:
-    """Whether every notebook ran to its end."""
+def reproduce(
+    data: str, profile: str, settings: dict[str, Any], only: str, series: str = "reproduce", **more: str
+) -> bool:
+    """Whether every notebook ran to its end. `more` are parameters of that series' own."""
     study = Study(data, profile, settings)
     notebooks = find_notebooks(study.root, only, series)
     if not study.is_simulated:
-        _describe_data(study)
-    if profile == "paper":
+        _describe_data(study, _USES[series])
+    if profile == "paper" and series == "reproduce":
         _estimate(study)
     # The kernel must be this environment's, whatever the user has installed under the same name.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.environ.setdefault("TQDM_MININTERVAL", "1" if sys.stderr.isatty() else "30")
-    parameters: dict[str, object] = {"data": data, "profile": profile, "settings": settings}
+    parameters: dict[str, object] = {"data": data, "profile": profile, "settings": settings, **more}
     finished = all(_execute(path, study.folder / "notebooks", parameters) for path in notebooks)
     if finished:
-        print(f"Open {os.path.relpath(study.folder / 'index.html')}")
+        print(f"Open {os.path.relpath(study.folder / (REPORT if series == 'players' else 'index.html'))}")
     return finished
 
 
-def _describe_data(study: Study) -> None:
-    log = study.log("player2vec")
+def _describe_data(study: Study, uses: tuple[str, ...]) -> None:
+    log = study.log(uses[0])
     columns = dict.fromkeys(("player", "time", "event")) | log.report["columns"]
     print(
         "Columns:", ", ".join(f"{role} is {name!r}" if name else f"no {role} column" for role, name in columns.items())
@@ -64,7 +68,7 @@ def _describe_data(study: Study) -> None:
         print(printable(f"Skipped {name}: {reason}"))
     for note in log.report["notes"]:
         print(printable(note))
-    for paper in _PAPERS:
+    for paper in uses:
         print(f"{paper}. {study.source(paper)}")
 
 

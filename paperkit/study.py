@@ -21,7 +21,7 @@ from paperkit.events.public import is_public
 from paperkit.events.reading import read_events
 from paperkit.events.simulator import simulated_log, simulated_truth
 from paperkit.papers.player2vec import Player2Vec
-from paperkit.papers.profiles import get_profile
+from paperkit.papers.profiles import Budget, get_profile
 from paperkit.papers.structformer import BehaviorStructformer
 from paperkit.report.artifacts import Artifact
 from paperkit.report.tables import PAPER, escape_markdown
@@ -60,7 +60,7 @@ class Study:
         return self._path is None
 
     def log(self, paper: str) -> EventLog:
-        """For `player2vec` or `structformer`. The simulator has a population for each; a real log serves both."""
+        """For `player2vec`, `structformer`, `tasks` or `players`. The simulator has a population for each."""
         recipe = self._recipe(paper)
         if paper not in self._logs:
             self._logs[paper] = (
@@ -113,11 +113,11 @@ class Study:
         """Show prose that was computed from the run. A log's text in it stays text."""
         display(Markdown(escape_markdown(" ".join(sentences))))
 
-    def _recipe(self, paper: str) -> Player2Vec | BehaviorStructformer:
-        recipes: dict[str, Player2Vec | BehaviorStructformer]
-        recipes = {"player2vec": self.profile.player2vec, "structformer": self.profile.structformer}
+    def _recipe(self, paper: str) -> Player2Vec | BehaviorStructformer | Budget:
+        recipes: dict[str, Player2Vec | BehaviorStructformer | Budget]
+        recipes = {name: recipe for name, recipe in vars(self.profile).items() if name != "name"}
         if paper not in recipes:
-            raise PaperkitError(f"There is no paper {paper!r}. Names start with 'player2vec' or 'structformer'.")
+            raise PaperkitError(f"There is no paper {paper!r}. Names start with one of {listing(recipes)}.")
         return recipes[paper]
 
     @cached_property

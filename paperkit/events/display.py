@@ -21,7 +21,7 @@ def as_facts(log: "EventLog") -> dict[str, Any]:
 
 
 def as_text(log: "EventLog") -> str:
-    parts = [_aligned(_overview(log))]
+    parts = [_aligned(as_overview(log))]
     if log.fields:
         parts.append(_aligned([_HEADINGS, *_fields(log)]))
     if notes := log.report["notes"]:
@@ -39,7 +39,7 @@ def as_html(log: "EventLog") -> str:
 
     fields = _fields(log)
     kept = [row for row in fields if row[1] != "ignore"]
-    parts = [table(_overview(log)), *(f"<p>{html.escape(printable(note))}</p>" for note in log.report["notes"])]
+    parts = [table(as_overview(log)), *(f"<p>{html.escape(printable(note))}</p>" for note in log.report["notes"])]
     if kept:
         parts.append(table(kept, _HEADINGS))
     if left := fields[len(kept) :]:
@@ -53,7 +53,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def _overview(log: "EventLog") -> list[tuple[str, ...]]:
+def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
     summary, report, told = log.summary(), log.report, log.description
     columns = {"event": [], **report["columns"]}
     titles = {"date": "Date column", "detail": "Event detail", "event_id": "Event id"}

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
@@ -13,6 +13,10 @@ from paperkit.events import display
 from paperkit.events.description import Description
 from paperkit.events.fields import Field
 from paperkit.events.splits import draws
+from paperkit.events.times import TIME
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class EventLog:
@@ -31,6 +35,7 @@ class EventLog:
         self.players = pl.read_parquet(folder / "players.parquet", glob=False)
         self._folder, self._reread = folder, reread
         self._cutoffs: pl.DataFrame | None = None
+        self._starts: pl.DataFrame | None = None
         self._until: datetime | None = None
         self.is_view = False
 
@@ -66,27 +71,33 @@ class EventLog:
         view.is_view = True
         return view
 
-    def before(self, cutoff: datetime | pl.DataFrame) -> Self:
+    def before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> Self:
         """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone."""
         view = copy.copy(self)
         if isinstance(cutoff, datetime):
+            cutoff = cutoff if cutoff.tzinfo else cutoff.replace(tzinfo=UTC)
             view._until = min(cutoff, self._until or cutoff)
             cutoff = self.players.select("player", cutoff=pl.lit(cutoff).dt.convert_time_zone("UTC"))
-        cutoffs = cutoff.select("player", "cutoff").join(self.players, on="player", how="semi")
+        cutoffs = _cutoffs_of(cutoff).join(self.players, on="player", how="semi")
         if self._cutoffs is not None:
             cutoffs = pl.concat([cutoffs, self._cutoffs.join(cutoffs, on="player", how="semi")])
         view._cutoffs = cutoffs.group_by("player").min().sort("player")
-        view.is_view = True
-        counts = {"events": pl.len().cast(pl.Int64), "sessions": pl.col("session").n_unique().cast(pl.Int64)}
-        view.players = pl.concat(p.group_by("player").agg(**counts).collect() for p in view._parts()).sort("player")
-        view.fingerprint = store.digest(self.fingerprint, view.players.select("player", "events").rows())
-        return view
+        return view._recounted("before")
+
+    def since(self, cutoffs: "pl.DataFrame | pd.DataFrame") -> Self:
+        """A view of the events at or after each `player`'s own `cutoff`. Players with none are gone."""
+        view, starts = copy.copy(self), _cutoffs_of(cutoffs)
+        if self._starts is not None:
+            starts = pl.concat([starts, self._starts.join(starts, on="player", how="semi")])
+        view._starts = starts.group_by("player").max().sort("player")
+        return view._recounted("since")
 
     def with_settings(self, settings: dict[str, Any]) -> "EventLog":
         """The same view of the source, read again with these settings of a description in place of its own."""
         whole = self._reread(settings) if self._reread else self
         view = whole.select(self.players["player"]) if self.is_view else whole
         view = view if self._cutoffs is None else view.before(self._cutoffs)
+        view = view if self._starts is None else view.since(self._starts)
         view._until = self._until
         return view
 
@@ -134,6 +145,13 @@ class EventLog:
             "end": end and end.strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
 
+    def _recounted(self, cut: str) -> Self:
+        self.is_view = True
+        counts = {"events": pl.len().cast(pl.Int64), "sessions": pl.col("session").n_unique().cast(pl.Int64)}
+        self.players = pl.concat(p.group_by("player").agg(**counts).collect() for p in self._parts()).sort("player")
+        self.fingerprint = store.digest(self.fingerprint, cut, self.players.select("player", "events").rows())
+        return self
+
     def _files(self) -> list[pl.LazyFrame]:
         return [pl.scan_parquet(path, glob=False) for path in sorted(self._folder.glob("part-*.parquet"))]
 
@@ -141,7 +159,13 @@ class EventLog:
         parts, player = self._files(), pl.col("player")
         if self.is_view:
             parts = [part.filter(player.is_in(self.players["player"].implode())) for part in parts]
-        if self._cutoffs is not None:
-            cutoff = player.replace_strict(self._cutoffs["player"], self._cutoffs["cutoff"], default=None)
-            parts = [part.filter(pl.col("time") < cutoff) for part in parts]
+        for cutoffs, is_kept in ((self._cutoffs, pl.col("time").lt), (self._starts, pl.col("time").ge)):
+            if cutoffs is not None:
+                cutoff = player.replace_strict(cutoffs["player"], cutoffs["cutoff"], default=None)
+                parts = [part.filter(is_kept(cutoff)) for part in parts]
         return parts
+
+
+def _cutoffs_of(frame: "pl.DataFrame | pd.DataFrame") -> pl.DataFrame:
+    table = frame if isinstance(frame, pl.DataFrame) else pl.from_pandas(frame[["player", "cutoff"]])
+    return table.select(pl.col("player").cast(pl.String), pl.col("cutoff").dt.convert_time_zone("UTC").cast(TIME))

@@ -10,10 +10,21 @@ from paperkit.training.spec import Optimisation, TreeSearch
 
 
 @dataclass(frozen=True)
+class Budget:
+    """For the notebooks that use `PlayerModel`."""
+
+    population: Simulation
+    most_events: int | None = None  # a larger log is sampled by player
+    minutes: float | None = None  # None leaves it to the model
+
+
+@dataclass(frozen=True)
 class Profile:
     name: str
     player2vec: player2vec.Player2Vec
     structformer: structformer.BehaviorStructformer
+    tasks: Budget
+    players: Budget
 
 
 def _longformers(*sizes: tuple[int, int, int, int]) -> dict[str, LongformerShape]:
@@ -73,6 +84,8 @@ _LAPTOP_SESSIONS = Optimisation(
     cpu_threads=1,
 )
 
+_MONTH = Simulation(players=3000, days=30, sessions=6)  # long enough for a week's churn and its backtest
+
 LAPTOP = Profile(
     "laptop",
     replace(
@@ -99,7 +112,11 @@ LAPTOP = Profile(
         most_events=2_000_000,
         scored=6000,
     ),
+    tasks=Budget(_MONTH, most_events=1_000_000),
+    players=Budget(_MONTH),
 )
+
+_MOMENT = Budget(Simulation(players=400, days=30, sessions=3, activities=6), most_events=60_000, minutes=0.01)
 
 SMOKE = Profile(
     "smoke",
@@ -124,11 +141,13 @@ SMOKE = Profile(
         most_events=60_000,
         scored=200,
     ),
+    tasks=_MOMENT,
+    players=_MOMENT,
 )
 
-PROFILES = {
-    profile.name: profile for profile in (SMOKE, LAPTOP, Profile("paper", player2vec.PAPER, structformer.PAPER))
-}
+_WHOLE = Budget(replace(_MONTH, players=10_000))
+PAPER = Profile("paper", player2vec.PAPER, structformer.PAPER, tasks=_WHOLE, players=_WHOLE)
+PROFILES = {profile.name: profile for profile in (SMOKE, LAPTOP, PAPER)}
 
 
 def get_profile(name: str) -> Profile:

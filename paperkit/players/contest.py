@@ -65,9 +65,10 @@ class Contest:
     def hold(
         cls, features: Features, target: Target, truth: np.ndarray, encoder: PlayerEncoder | None, steps: int, seed: int
     ) -> Self:
-        folds = _folds(features.measures.index, truth, seed)
-        members = _members(Lesson(features, target.learnt(truth), len(target.classes), folds, seed), encoder, steps)
-        outputs = {name: member.outputs(features)[folds, np.arange(len(folds))] for name, member in members.items()}
+        folds = deal_folds(features.measures.index, truth, seed)
+        lesson = Lesson(features, target.learnt(truth), len(target.classes), folds, seed)
+        members = _members(lesson, encoder, steps)
+        outputs = {name: lesson.own(member.outputs(features)) for name, member in members.items()}
         teams: dict[str, list[str]] = {}
         for name in members:
             teams.setdefault(name.partition(":")[0], []).append(name)
@@ -97,7 +98,7 @@ def _members(lesson: Lesson, encoder: PlayerEncoder | None, steps: int) -> dict[
     return members | ({"fine-tuned": Tuned.fit(encoder, lesson, steps)} if encoder else {})
 
 
-def _folds(players: pd.Index, truth: np.ndarray, seed: int) -> np.ndarray:
+def deal_folds(players: pd.Index, truth: np.ndarray, seed: int) -> np.ndarray:
     """Dealt in turn along the sorted labels, so that every fold has its share of each."""
     return np.lexsort([draws(players, f"fold{seed}"), truth]).argsort() % FOLDS
 

@@ -17,7 +17,6 @@ from paperkit.tokenizers.arrays import TokenArrays
 from paperkit.tokenizers.datasets import Histories, prepare_documents
 from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.text import TextTokenizer
-from paperkit.training.batching import Blocks
 from paperkit.training.devices import pick_device
 from paperkit.training.runs import train
 from paperkit.training.self_supervised import WINDOWS, with_two_events
@@ -109,11 +108,9 @@ class TextEncoder:
         return cls.load(train(recipe.spec(documents, "player2vec-medium", seed)).folder, histories.tokenizer)
 
     def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
-        from paperkit.analysis.embeddings import max_pool  # transformers takes seconds to import
+        from paperkit.analysis.embeddings import embed_text  # transformers takes seconds to import
 
-        text = TokenArrays.of(self.tokenizer.encode(events.with_columns(self._absent(events))))
-        latest = Blocks(text.offsets[:-1], text.lengths).last(self.network.block - 1)
-        return {"encoder": max_pool(self.network, text["ids"], latest)}
+        return {"encoder": embed_text(self.network, self.tokenizer, events.with_columns(self._absent(events)))}
 
     def _absent(self, events: pl.DataFrame) -> Iterable[pl.Expr]:
         for name, kind in self.tokenizer.kinds.items():
@@ -128,7 +125,7 @@ class TextEncoder:
     def load(cls, folder: Path, tokenizer: HistoryTokenizer) -> Self:
         from paperkit.models.longformer import Longformer
 
-        return cls(Longformer.load(folder).to(pick_device()), TextTokenizer.load(folder))
+        return cls(Longformer.load(folder).to(pick_device()).eval(), TextTokenizer.load(folder))
 
 
 ENCODERS: dict[str, type[StructuredEncoder] | type[TextEncoder]] = {

@@ -31,6 +31,10 @@ class Lesson:
     def held_out(self) -> list[np.ndarray]:
         return [self.folds == fold for fold in np.unique(self.folds)]
 
+    def own(self, outputs: np.ndarray) -> np.ndarray:
+        """Of a member's outputs, each player's from the model that did not learn from them."""
+        return np.asarray(outputs[self.folds, np.arange(len(self.folds))])
+
 
 @dataclass(frozen=True)
 class Linear:

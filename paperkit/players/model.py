@@ -143,6 +143,11 @@ class PlayerModel:
             notify(solution.verdict)
         return table.sort_index()
 
+    def segment_space(self, log: EventLog) -> pd.DataFrame:
+        """The few directions of the embedding in which segments are found, for drawing them."""
+        place, embedded = self._fitted.segmentation.place, self._embedded(self._conformed(log))
+        return pd.concat(pd.DataFrame(place(parts), players) for players, parts in embedded).sort_index()
+
     def describe_segments(self, segments: int | None = None) -> pd.DataFrame:
         """A row a segment, measured on training players: name, size, stability, then the mean of each trait.
 

@@ -3,10 +3,11 @@
 import copy
 import math
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -71,11 +72,25 @@ class Predictor:
 
     def predict(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
         """A row for each player seen before `as_of`: the probability of 1, the class, or the number."""
-        return self._table(log, as_of, with_reasons=False)
+        return self._table(log, as_of, lambda features: self._target.columns(self._kept_outputs(features)))
 
     def explain(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
         """As `predict`, with each player's three strongest reasons."""
-        return self._table(log, as_of, with_reasons=True)
+
+        def columns(features: Features) -> dict[str, Any]:
+            outputs = self._kept_outputs(features)
+            return self._target.columns(outputs) | self._reasons.words(features.measures, outputs)
+
+        return self._table(log, as_of, columns)
+
+    def predict_candidates(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
+        """As `predict`, with a column for each candidate, to compare them on players of your own choosing."""
+
+        def columns(features: Features) -> dict[str, Any]:
+            outputs = self._outputs(features, list(self._mixes))
+            return {name: self._target.columns(found)["prediction"] for name, found in outputs.items()}
+
+        return self._table(log, as_of, columns)
 
     def backtest(self, log: EventLog, labels: LabelSource) -> pd.DataFrame:
         """Go back to an earlier moment, fit everything again on what was known then, and score the labels after it."""
@@ -156,20 +171,23 @@ class Predictor:
         parts = (target, labelled.window, contest.members, contest.mixes, reasons)
         return cls(model, contest.kept, refitted, notes, contest.table, lift, drivers, *parts)
 
-    def _table(self, log: EventLog, as_of: Moment | None, with_reasons: bool) -> pd.DataFrame:
+    def _table(
+        self, log: EventLog, as_of: Moment | None, columns: Callable[[Features], dict[str, Any]]
+    ) -> pd.DataFrame:
         log, moment = up_to(checked(log), as_of)
         log, fitted, parts = self.model._conformed(log), self.model._fitted, []
         cutoffs = scoring_cutoffs(log, self._window, moment)
         unseen = self.model._unseen(log.before(cutoffs) if self._window else log)
         for features in Features.each(fitted.viewer, fitted.space, log, cutoffs):
-            outputs = self._outputs(features, [self.kept])[self.kept]
-            reasons = self._reasons.words(features.measures, outputs) if with_reasons else {}
-            parts.append(pd.DataFrame(self._target.columns(outputs) | reasons, features.measures.index))
+            parts.append(pd.DataFrame(columns(features), features.measures.index))
         table = pd.concat(parts).sort_index()
         if self._window:
-            table.insert(1, "observed", cutoffs.to_pandas().set_index("player")["observed"])
+            table["observed"] = cutoffs.to_pandas().set_index("player")["observed"]
         table.attrs["unseen"] = unseen
         return table
+
+    def _kept_outputs(self, features: Features) -> np.ndarray:
+        return self._outputs(features, [self.kept])[self.kept]
 
     def _outputs(self, features: Features, candidates: list[str]) -> dict[str, np.ndarray]:
         needed = dict.fromkeys(name for candidate in candidates for name in self._mixes[candidate].weights)

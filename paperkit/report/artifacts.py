@@ -23,7 +23,12 @@ from paperkit.training.runs import Run
 
 _SUFFIXES = (".png", ".pdf", ".csv", ".md", ".tex")
 _PACKAGES = ("player-paperkit", "torch", "transformers", "tokenizers", "lightgbm", "scikit-learn", "polars", "numpy")
-_PAPERS = {"player2vec": "player2vec", "structformer": "Behavior Structformer"}
+_PAPERS = {
+    "player2vec": "player2vec",
+    "structformer": "Behavior Structformer",
+    "tasks": "Tasks from the log",
+    "players": "Your players",
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,8 @@ class Artifact:
             artifacts = {**read_manifest(self.folder), self.name: entry}
             artifacts = {name: artifacts[name] for name in sorted(artifacts, key=_reading_order)}
             store.write_json(self.folder / "manifest.json", {"artifacts": artifacts})
-            store.write_text(self.folder / "index.html", _index(self.folder.name, artifacts))
+            index = render("index.html", study=self.folder.name, artifacts=artifacts, title_of=title_of)
+            store.write_text(self.folder / "index.html", index)
 
 
 def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:
@@ -109,18 +115,19 @@ def title_of(name: str) -> str:
     return f"{_PAPERS.get(paper, paper)}, {part}" if part else paper
 
 
-def _reading_order(name: str) -> tuple[str, bool, str]:
+def _reading_order(name: str) -> tuple[int, bool, str]:
     """By paper; its numbered figures and tables, then our additions."""
-    return name.partition("_")[0], not name[-1].isdigit(), re.sub(r"\d+$", lambda number: number[0].zfill(3), name)
+    place = [*_PAPERS, prefix := name.partition("_")[0]].index(prefix)
+    return place, not name[-1].isdigit(), re.sub(r"\d+$", lambda number: number[0].zfill(3), name)
 
 
 def _as_csv(table: pd.DataFrame) -> str:
     return str(table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
 
 
-def _index(study: str, artifacts: dict[str, dict[str, Any]]) -> str:
-    template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "index.html").read_text("utf-8"))
-    return template.render(study=study, artifacts=artifacts, title_of=title_of) + "\n"
+def render(template: str, **values: Any) -> str:
+    source = (files(__package__) / template).read_text("utf-8")
+    return jinja2.Environment(autoescape=True).from_string(source).render(**values) + "\n"
 
 
 def _commit() -> str | None:

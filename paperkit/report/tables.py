@@ -6,17 +6,21 @@ import pandas as pd
 
 PAPER = "paper_"
 _TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "spearman": "Spearman", "cross_entropy": "cross-entropy"}
-_TITLES |= {"train_cross_entropy": "train cross-entropy", "feed_forward": "feed-forward"}
+_TITLES |= {"train_cross_entropy": "train cross-entropy", "feed_forward": "feed-forward", "auroc": "AUROC"}
+_TITLES |= {"top_1": "top-1", "top_10": "top-10"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """Text cells, with `x` and `x_sd` joined as `mean ± sd`, and the papers' columns labelled as theirs."""
+    """Text cells. `x` is joined with `x_sd`, or with `x_low` and `x_high`. The papers' columns are labelled as theirs."""
     columns = {}
     for name in table:
-        if not (name.endswith("_sd") and name.removesuffix("_sd") in table):
+        if f"{name}_low" in table and f"{name}_high" in table:
+            ends = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+            columns[_title(name)] = [_interval(*row) for row in ends]
+        elif not ((found := re.fullmatch("(.*)_(sd|low|high)", name)) and found[1] in table):
             spreads = table.get(f"{name}_sd", pd.Series(None, index=table.index))
             columns[_title(name)] = [
                 _cell(*pair, name.startswith(PAPER)) for pair in zip(table[name], spreads, strict=True)
@@ -30,9 +34,15 @@ def _title(name: str) -> str:
     return title[0].upper() + title[1:] + (" (paper)" if name.startswith(PAPER) else "")
 
 
+def _interval(value: float, low: float, high: float) -> str:
+    return "–" if pd.isna(value) or value == low == high == 0 else f"{value:.3f} ({low:.3f} to {high:.3f})"
+
+
 def _cell(value: object, sd: float | None, printed: bool) -> str:
     if pd.isna(value):
         return "–"
+    if pd.api.types.is_bool(value):
+        return "yes" if value else ""
     if not isinstance(value, float):
         return f"{value:,}" if pd.api.types.is_integer(value) else str(value)
     if sd is None or pd.isna(sd):

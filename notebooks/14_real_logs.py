@@ -1,0 +1,189 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 14. Two tasks from any log
+#
+# **On this log, what do the papers' models, `PlayerModel` and plain baselines know about a player?**
+#
+# Neither paper tests its vectors on a later task. We build two from the log itself: who leaves, and whose later events
+# these are. Writes `tasks_churn`, `tasks_reidentification` and `tasks_summary`. Takes up to 15 minutes at the `laptop`
+# profile.
+
+# %%
+import os
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import paperkit as pk
+from paperkit.analysis import intervals
+from paperkit.analysis.embeddings import embed_log
+from paperkit.analysis.segments import event_counts
+from paperkit.errors import Unsupported, require
+from paperkit.events.splits import split_players
+from paperkit.players import rivals
+from paperkit.players.questions import churn_question, earlier_and_later
+from paperkit.report.theme import COLOURS
+from paperkit.study import Study
+from paperkit.training.runs import train_all
+
+# %% tags=["parameters"]
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
+settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+
+# %% [markdown]
+# ## The contenders
+#
+# Each paper's model trains on its own objective, at the profile's size: player2vec on masked tokens, and Structformer
+# on whether a session's player has many sessions. Each then gives a frozen vector for any player.
+
+# %%
+study = Study(data, profile, settings, notebook="14_real_logs")
+log = study.log("tasks")
+text, structured = (replace(r, validation=0.1) for r in (study.profile.player2vec, study.profile.structformer))
+
+
+def train_papers(known):
+    specs = [text.spec(text.prepare(known), "player2vec-medium", seed=0)]
+    with suppress(Unsupported):  # Structformer has no objective where all players have as many sessions
+        sessions = structured.prepare(known)
+        specs.append(structured.spec(sessions, structured.objective(sessions, "binary"), "Structformer-Small", seed=0))
+    return train_all(specs)
+
+
+def recommended(known):
+    return pk.PlayerModel(seed=0, minutes=study.profile.tasks.minutes).fit(known)
+
+
+def sizes(runs):
+    absent = " Structformer cannot train here, since the players' numbers of sessions hardly differ." * (len(runs) < 2)
+    return f"{'; '.join(f'{run.spec.name} is {run.spec.model}' for run in runs)}. One seed.{absent}"
+
+
+# %% [markdown]
+# ## Who leaves?
+#
+# A third of the players are set aside. Every model, vocabulary and setting comes from the others, and from their events
+# before the cutoff. The papers' vectors go to the same pair of classifiers as `PlayerModel`'s own. Neither paper's model
+# sees a calendar, so each also gets a second try with the numbers of events and sessions, and the days since the first
+# and last event.
+
+# %%
+results = {}
+with study.artifact("tasks_churn") as artifact:
+    question = churn_question(log)
+    labels, history = question.labels.set_index("player")["label"], log.before(question.labels)
+    is_tested = (split_players(history.players["player"], 1 / 3)["split"] == "validation").to_numpy()
+    taught, tested = labels[~is_tested], labels[is_tested]
+    require(tested.nunique() == 2, "All the players who were set aside have the same label.")
+    known = history.select(taught.index)
+    predictor = recommended(known).fit_predictor(known, question.labels[~is_tested])
+    assert not predictor.refitted  # it has seen nothing from after a cutoff
+    moment = None if question.is_of_newcomers else question.labels["cutoff"].iloc[0]
+    ours = predictor.predict_candidates(log.select(tested.index), as_of=moment)
+    scores = {"One rule": ours["one rule"], "Event counts": ours["counts"], "Aggregates": ours["aggregates"]}
+    runs, clock = train_papers(known), rivals.clock_measures(history, question.labels)
+    for run in runs:
+        vectors = embed_log(run, history)
+        scores[run.spec.name] = rivals.probe(vectors, taught, tested.index)
+        scores[f"{run.spec.name} + activity"] = rivals.probe(vectors.join(clock), taught, tested.index)
+    scores |= {"PlayerModel, embedding alone": ours["embeddings"], "PlayerModel": ours[predictor.kept]}
+    metrics = {
+        name: intervals.auroc(tested.to_numpy(), score[tested.index].to_numpy()) for name, score in scores.items()
+    }
+    results["Who leaves? (AUROC)"] = table = intervals.compare(metrics, len(tested), "One rule", "auroc")
+    caption = (
+        f"Churn is {question.meaning}. Learnt from {len(taught):,} players and scored on {len(tested):,} others, of whom "
+        f"{tested.mean():.0%} left, with 95% intervals over players. Gain is over one rule: {predictor.rule}. {sizes(runs)}"
+    )
+    artifact.table(table.reset_index(), caption, runs)
+
+# %% [markdown]
+# ## Whose later events are these?
+#
+# Each history is cut in two at a long pause. The models train on the earlier parts, with no labels. Each later part then
+# looks for its own among all the earlier ones, by cosine. `PlayerModel` projects its features onto what the halves of a
+# training history agree on. That helps any vector, so every rival is shown with the same projection too.
+#
+# A field that never changes for a player, such as their phone's model, makes this task easy. Leave such fields out in a
+# description to test behaviour alone.
+
+
+# %%
+def event_shares(types, part):
+    counts = event_counts(part, most=10_000).reindex(columns=types, fill_value=0)
+    return np.sqrt(counts.div(counts.sum(axis=1).clip(lower=1), axis=0)).assign(total=np.log1p(counts.sum(axis=1)))
+
+
+with study.artifact("tasks_reidentification") as artifact:
+    earlier, later = earlier_and_later(log)
+    model, runs = recommended(earlier), train_papers(earlier)
+    embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
+    embedders |= {run.spec.name: cache(partial(embed_log, run)) for run in runs}
+    pairs = {}
+    for name, embed in embedders.items():
+        pairs[name] = [*map(rivals.standardised(embed, earlier), (earlier, later))]
+        with suppress(Unsupported):  # the earlier parts may be too short to halve again
+            pairs[f"{name}, projected"] = [*map(rivals.sharpened(embed, earlier), (earlier, later))]
+    both = [model.embed(earlier), model.embed(later)]
+    for name, views in {
+        "Aggregates, projected": "habits|topics|items",
+        "PlayerModel, encoder alone": "encoder",
+    }.items():
+        pairs[name] = [part.filter(regex=f"^({views})_") for part in both]
+    ranks = pd.DataFrame({name: rivals.own_ranks(*pair) for name, pair in (pairs | {"PlayerModel": both}).items()})
+    metrics = {name: intervals.share((rank == 1).to_numpy()) for name, rank in ranks.items()}
+    table = intervals.compare(metrics, len(ranks), "Aggregates, projected", "top_1").assign(top_10=(ranks <= 10).mean())
+    results["Whose later events? (top-1)"] = table
+    caption = (
+        f"The share of {len(ranks):,} players whose later events find their own earlier ones first, or among the first "
+        f"ten, with 95% intervals over players. Gain is over the projected aggregates. {sizes(runs)}"
+    )
+    artifact.table(table.reset_index(), caption, runs)
+
+# %% [markdown]
+# ## Side by side
+
+# %%
+with study.artifact("tasks_summary") as artifact:
+    require(results, "Neither task can be built.")
+    figure, axes = plt.subplots(1, len(results), figsize=(5.5 * len(results), 3.4), squeeze=False)
+    numbers = {task: table.iloc[:, :3].set_axis(["score", "low", "high"], axis=1) for task, table in results.items()}
+    for ax, (task, table) in zip(axes.flat, numbers.items(), strict=True):
+        is_papers = table.index.str.match("player2vec|Structformer")
+        colours = np.select([table.index.str.startswith("PlayerModel"), is_papers], COLOURS[:2], COLOURS[6])
+        ax.hlines(table.index, table["low"], table["high"], colors=colours)
+        ax.scatter(table["score"], table.index, color=colours, zorder=3)
+        ax.set(xlabel=task, ylim=(len(table) - 0.5, -0.5))
+        ax.grid(axis="x", color="0.92")
+    caption = (
+        "Both tasks, with 95% intervals: baselines in black, the papers' models in orange and PlayerModel in blue."
+    )
+    artifact.figure(figure, pd.concat(numbers, names=["task"]).reset_index(), caption)
+
+# %% [markdown]
+# ## Finding
+
+# %%
+for task, table in results.items():
+    scores, ours = table.iloc[:, 0], table.loc["PlayerModel"]
+    papers = scores[scores.index.str.match("player2vec|Structformer")]
+    study.say(
+        f"{task}: PlayerModel scores {scores['PlayerModel']:.3f}, a gain of {ours['gain']:+.3f} over the baseline",
+        f"({ours['gain_low']:+.3f} to {ours['gain_high']:+.3f}). The best of the papers' models is {papers.idxmax()},",
+        f"with {papers.max():.3f}.",
+    )
