@@ -78,8 +78,8 @@ def sizes(runs):
 # ## Who leaves?
 #
 # A third of the players are set aside. Every model, vocabulary and setting comes from the others, and from their events
-# before the cutoff. The papers' vectors go to the same pair of classifiers as `PlayerModel`'s own. Neither paper's model
-# sees a calendar, so each also gets a second try with the numbers of events and sessions, and the days since the first
+# before the cutoff. The papers' vectors go to the same kinds of classifier as `PlayerModel`'s own. Neither paper's
+# model sees a calendar, so each gets a second try with the numbers of events and sessions, and the days since the first
 # and last event.
 
 # %%
@@ -107,17 +107,18 @@ with study.artifact("tasks_churn") as artifact:
     }
     results["Who leaves? (AUROC)"] = table = intervals.compare(metrics, len(tested), "One rule", "auroc")
     caption = (
-        f"Churn is {question.meaning}. Learnt from {len(taught):,} players and scored on {len(tested):,} others, of whom "
-        f"{tested.mean():.0%} left, with 95% intervals over players. Gain is over one rule: {predictor.rule}. {sizes(runs)}"
+        f"Churn is {question.meaning}. Learnt from {len(taught):,} players and scored on {len(tested):,} others, of "
+        f"whom {tested.mean():.0%} left, with 95% intervals over players. Gain is over one rule: {predictor.rule}. "
+        + sizes(runs)
     )
     artifact.table(table.reset_index(), caption, runs)
 
 # %% [markdown]
 # ## Whose later events are these?
 #
-# Each history is cut in two at a long pause. The models train on the earlier parts, with no labels. Each later part then
-# looks for its own among all the earlier ones, by cosine. `PlayerModel` projects its features onto what the halves of a
-# training history agree on. That helps any vector, so every rival is shown with the same projection too.
+# Each history is cut in two at a long pause. The models train on the earlier parts, with no labels. Each later part
+# then looks for its own among all the earlier ones, by cosine. `PlayerModel` projects its features onto what the halves
+# of a training history agree on. That can help any vector, so every rival is also shown with the same projection.
 #
 # A field that never changes for a player, such as their phone's model, makes this task easy. Leave such fields out in a
 # description to test behaviour alone.

@@ -248,9 +248,7 @@ with study.artifact("players_lift") as artifact:
     )
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    caption = (
-        "How far the risk can be trusted: predicted and real churn, for players that the predictor did not learn from."
-    )
+    caption = "How far the risk can be trusted: predicted and real churn, for players who were held out from learning."
     artifact.figure(figure, lift.reset_index(), caption)
 
 # %%

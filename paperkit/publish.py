@@ -1,4 +1,4 @@
-"""`make publish`: copy a finished default run into the committed notebooks and the docs' tables."""
+"""`make publish`: copy finished default runs into the committed notebooks and the docs' tables."""
 
 import re
 from pathlib import Path
@@ -11,41 +11,54 @@ from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.report.artifacts import read_manifest, title_of
 from paperkit.report.tables import as_markdown, escape_markdown
-from paperkit.reproduce import find_notebooks
+from paperkit.reproduce import SERIES, find_notebooks
 from paperkit.study import Study
 
-_HEADLINES = {
-    "player2vec_table2": ("size", "accuracy", "value_accuracy", "perplexity", "paper_accuracy"),
-    "structformer_table2": ("size", "accuracy", "f1", "val_loss", "collapsed_seeds", "paper_accuracy"),
+# For each kind of block: the make target that fills it, and its tables with the columns to show.
+_BLOCKS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
+    "results": (
+        "reproduce",
+        {
+            "player2vec_table2": ("size", "accuracy", "value_accuracy", "perplexity", "paper_accuracy"),
+            "structformer_table2": ("size", "accuracy", "f1", "val_loss", "collapsed_seeds", "paper_accuracy"),
+        },
+    ),
+    "tasks": ("beyond", {"tasks_churn": ("auroc", "gain"), "tasks_reidentification": ("top_1", "gain")}),
 }
 _PAGES = ("README.md", "docs/real-logs.md")
 
 
 def publish(data: str) -> None:
-    """A page gets a study's tables between `<!-- results: NAME -->` and `<!-- end -->`."""
+    """For each make target that has run. A page gets tables between `<!-- KIND: NAME -->` and `<!-- end -->`."""
     study = Study(data)
-    name = study.name
-    executed = {path: _finished(path, study) for path in find_notebooks(study.root)}
-    block = re.compile(rf"(<!-- results: {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
+    notebooks = {series: find_notebooks(study.root, series=series) for series in SERIES}
+    ran = [series for series, paths in notebooks.items() if any(_copy(path, study).exists() for path in paths)]
+    executed = {path: _finished(path, study, series) for series in ran or ["reproduce"] for path in notebooks[series]}
+    kinds = "|".join(kind for kind, (series, _) in _BLOCKS.items() if series in ran)
+    block = re.compile(rf"(<!-- ({kinds}): {re.escape(study.name)} -->\n).*?(<!-- end -->)", re.DOTALL)
     pages = {path: text for page in _PAGES if block.search(text := (path := study.root / page).read_text("utf-8"))}
-    if not pages:
-        raise PaperkitError(f"No page asks for {name}. Add <!-- results: {name} --> and <!-- end --> to {_PAGES[-1]}.")
+    if not pages and not study.is_simulated:
+        marks = f"<!-- results: {study.name} --> and <!-- end -->"
+        raise PaperkitError(f"No page asks for {study.name}. Add {marks} to {_PAGES[-1]}.")
     for path, text in pages.items():
-        store.write_text(path, block.sub(lambda found: f"{found[1]}{_headlines(study.folder)}{found[2]}", text))
+        store.write_text(path, block.sub(lambda found: found[1] + _headlines(study.folder, found[2]) + found[3], text))
     if study.is_simulated:  # a real log's outputs show its rows, so they stay out of the repository
         for path, notebook in executed.items():
             jupytext.write(_tidy(notebook), path.with_suffix(".ipynb"), fmt="ipynb")
 
 
-def _finished(source: Path, study: Study) -> Any:
+def _copy(source: Path, study: Study) -> Path:
+    return study.folder / "notebooks" / f"{source.stem}.ipynb"
+
+
+def _finished(source: Path, study: Study, series: str) -> Any:
     """The source notebook, with the outputs of its executed copy."""
-    path = study.folder / "notebooks" / f"{source.stem}.ipynb"
-    notebook = jupytext.read(source)
+    path, notebook = _copy(source, study), jupytext.read(source)
     ours = [cell for cell in notebook.cells if cell.cell_type == "code"]
     ran = [cell for cell in jupytext.read(path).cells if cell.cell_type == "code"] if path.exists() else []
     ran = [cell for cell in ran if "injected-parameters" not in cell.metadata.get("tags", ())]
     if [cell.source for cell in ours] != [cell.source for cell in ran]:
-        raise PaperkitError(f"{source.name} has not run to its end as it now stands. Run make reproduce first.")
+        raise PaperkitError(f"{source.name} has not run to its end as it now stands. Run make {series} first.")
     for cell, executed in zip(ours, ran, strict=True):
         cell.outputs = executed.outputs
     return notebook
@@ -65,14 +78,15 @@ def _tidy(notebook: Any) -> Any:
     return notebook
 
 
-def _headlines(folder: Path) -> str:
+def _headlines(folder: Path, kind: str) -> str:
     manifest, parts = read_manifest(folder), []
-    for name, wanted in _HEADLINES.items():
+    for name, wanted in _BLOCKS[kind][1].items():
         if manifest[name]["kind"] != "table":
             parts.append(escape_markdown(manifest[name]["caption"]) + "\n")
             continue
         table = pd.read_csv(folder / f"{name}.csv", dtype_backend="numpy_nullable")
-        columns = ["model", *(column for metric in wanted for column in (metric, f"{metric}_sd") if column in table)]
+        spelt = (metric + ending for metric in wanted for ending in ("", "_sd", "_low", "_high"))
+        columns = ["model", *(column for column in spelt if column in table)]
         parts.append(
             f"**{title_of(name)}.** {escape_markdown(manifest[name]['caption'])}\n\n{as_markdown(table[columns])}"
         )

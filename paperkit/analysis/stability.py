@@ -8,18 +8,19 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances_argmin
+from threadpoolctl import ThreadpoolController
 
+_THREADS = ThreadpoolController()  # with several, k-means adds up in an order that differs between runs
 _RESAMPLES = 10
 _VALLEY = 0.7  # the density between two clusters, as a share of the lower of their own
 
 
 def find_centres(points: np.ndarray, count: int, seed: int, starts: int = 10) -> np.ndarray:
     """By k-means, the largest cluster first. Where too few points differ, there are fewer."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), _THREADS.limit(limits=1):
         fitted = KMeans(min(count, len(points)), n_init=starts, random_state=seed).fit(points)
     sizes = np.bincount(nearest(points, fitted.cluster_centers_))
-    # Rounded, because the order in which threads add up differs between runs.
-    return np.asarray(fitted.cluster_centers_[np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]].round(6))
+    return np.asarray(fitted.cluster_centers_[np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]])
 
 
 def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Linear models with a ridge, on features of any scale."""
+"""Linear models with a ridge, on features of any scale or on a kernel."""
 
 import warnings
 from collections.abc import Sequence
@@ -9,8 +9,11 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import rbf_kernel
+from threadpoolctl import threadpool_limits
 
 _STRENGTHS = 10.0 ** np.arange(4, -1.1, -0.5)
+_LANDMARKS = 400
 _ABSENT = -10.0  # the logit of a class that no training player has
 
 
@@ -37,6 +40,28 @@ class Squashing:
         return np.nan_to_num((np.arcsinh(features / self.size) - self.mean) / self.sd).clip(-4, 4)
 
 
+@dataclass(frozen=True)
+class Landmarks:
+    """A Gaussian kernel, by Nyström's method. It keeps an embedding's own distances, which scaling would flatten."""
+
+    points: np.ndarray
+    whitening: np.ndarray
+    gamma: np.ndarray  # one number
+
+    @classmethod
+    def fit(cls, features: np.ndarray) -> Self:
+        gamma = 1 / max(float(features.var(axis=0).sum()), 1e-6)
+        points = features[np.random.default_rng(0).permutation(len(features))[:_LANDMARKS]].astype(np.float64)
+        # The ridge keeps players who coincide from blowing up rounding errors.
+        sizes, axes = np.linalg.eigh(rbf_kernel(points, gamma=gamma))
+        return cls(points, axes / np.sqrt(sizes.clip(min=0) + 1e-3) * len(points) ** 0.5, np.array([gamma]))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        closeness = rbf_kernel(features.astype(np.float64), self.points, gamma=self.gamma.item())
+        return np.asarray(closeness @ self.whitening, np.float32)
+
+
+@threadpool_limits.wrap(1)  # NumPy's and SciPy's thread pools fight, and two threads take ten times as long
 def fit_folds(splits: Sequence[tuple[np.ndarray, ...]], classes: int) -> list[np.ndarray]:
     """For each (features, targets, held-out features, held-out targets), the (features + 1, outputs) weights.
 

@@ -72,10 +72,14 @@ class PlayerEncoder(nn.Module):
     def states(self, events: Events) -> Tensor:
         """(N, state): what the GRU holds after each event."""
         x = torch.cat([self._tokens(events), self._clock(events, waves=2)], dim=1)
-        B, T = len(events.lengths), int(events.lengths.max())
-        places = self._here(spans(T * np.arange(B), events.lengths))
-        padded = x.new_zeros(B * T, x.shape[1]).index_copy(0, places, x)  # padding follows, so it changes nothing
-        return self.gru(padded.view(B, T, -1))[0].flatten(0, 1).index_select(0, places)
+        is_short = 4 * events.lengths <= events.lengths.max()
+        if is_short.mean() < 0.5:
+            return self._recur(x, events.lengths)
+        # In a casual game most histories are a few events, and padding them to the longest would be most of the work.
+        order = np.repeat(is_short, events.lengths).argsort(kind="stable")
+        long, short = events.lengths[~is_short], events.lengths[is_short]
+        parts = x.index_select(0, self._here(order)).split([int(long.sum()), int(short.sum())])
+        return torch.cat([*map(self._recur, parts, (long, short))]).index_select(0, self._here(order.argsort()))
 
     def state(self, events: Events) -> Tensor:
         """(B, state)"""
@@ -97,6 +101,12 @@ class PlayerEncoder(nn.Module):
         alike = tokens.lengths.clip(max=self.shape.recent).argsort(kind="stable")  # so that little is padding
         states = [self.state(self.latest(tokens, some)) for some in np.array_split(alike, 1 + count // 1024)]
         return self.norm(sums / self._here(tokens.lengths)[:, None]), torch.cat(states)[self._here(alike.argsort())]
+
+    def _recur(self, x: Tensor, lengths: np.ndarray) -> Tensor:
+        B, T = len(lengths), int(lengths.max())
+        places = self._here(spans(T * np.arange(B), lengths))
+        padded = x.new_zeros(B * T, x.shape[1]).index_copy(0, places, x)  # padding follows, so it changes nothing
+        return self.gru(padded.view(B, T, -1))[0].flatten(0, 1).index_select(0, places)
 
     def _sums(self, events: Events) -> Tensor:
         # The clock joins after the MLP. Inside it, dates let the network tell training players apart by rote.

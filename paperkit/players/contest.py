@@ -94,7 +94,9 @@ def scored(outputs: dict[str, np.ndarray], target: Target, truth: np.ndarray) ->
 def _members(lesson: Lesson, encoder: PlayerEncoder | None, steps: int) -> dict[str, Member]:
     members: dict[str, Member] = {RULE: Linear.fit("aggregates", lesson, best_measures(lesson))}
     for inputs in _INPUTS:
-        members |= {f"{inputs}: linear": Linear.fit(inputs, lesson), f"{inputs}: trees": Trees.fit(inputs, lesson)}
+        kernel = inputs == "embeddings"
+        members[f"{inputs}: {'kernel' if kernel else 'linear'}"] = Linear.fit(inputs, lesson, kernel=kernel)
+        members[f"{inputs}: trees"] = Trees.fit(inputs, lesson)
     return members | ({"fine-tuned": Tuned.fit(encoder, lesson, steps)} if encoder else {})
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from paperkit.models import linear
-from paperkit.models.linear import Squashing
+from paperkit.models.linear import Landmarks, Squashing
 from paperkit.models.player_encoder import PlayerEncoder
 from paperkit.players.features import Features
 from paperkit.players.folders import load_arrays, save_arrays
@@ -41,22 +41,23 @@ class Linear:
     """With `measures`, each fold's model reads that one measure alone."""
 
     inputs: str
-    squashings: list[Squashing]
+    transforms: list[Squashing | Landmarks]
     weights: list[np.ndarray]
     measures: list[str] | None = None
 
     @classmethod
-    def fit(cls, inputs: str, lesson: Lesson, measures: list[str] | None = None) -> Self:
+    def fit(cls, inputs: str, lesson: Lesson, measures: list[str] | None = None, kernel: bool = False) -> Self:
         matrices, y = cls(inputs, [], [], measures)._matrices(lesson.features, len(lesson.held_out)), lesson.targets
-        squashings = [Squashing.fit(x[~out]) for x, out in zip(matrices, lesson.held_out, strict=True)]
-        folds = zip(matrices, squashings, lesson.held_out, strict=True)
-        splits = [(squash(x[~out]), y[~out], squash(x[out]), y[out]) for x, squash, out in folds]
-        return cls(inputs, squashings, linear.fit_folds(splits, lesson.classes), measures)
+        transforms, splits = [], []
+        for x, out in zip(matrices, lesson.held_out, strict=True):
+            transforms.append(transform := Landmarks.fit(x[~out]) if kernel else Squashing.fit(x[~out]))
+            splits.append((transform(x[~out]), y[~out], transform(x[out]), y[out]))
+        return cls(inputs, transforms, linear.fit_folds(splits, lesson.classes), measures)
 
     def outputs(self, features: Features) -> np.ndarray:
         """(folds, players, outputs)"""
-        folds = zip(self._matrices(features, len(self.weights)), self.squashings, self.weights, strict=True)
-        return np.stack([linear.apply(weights, squash(x)) for x, squash, weights in folds])
+        folds = zip(self._matrices(features, len(self.weights)), self.transforms, self.weights, strict=True)
+        return np.stack([linear.apply(weights, transform(x)) for x, transform, weights in folds])
 
     def _matrices(self, features: Features, folds: int) -> list[np.ndarray]:
         if self.measures:
@@ -64,17 +65,16 @@ class Linear:
         return [features.matrix(self.inputs)] * folds
 
     def save(self, stem: Path) -> dict[str, Any]:
-        groups = {
-            str(k): vars(s) | {"weights": w} for k, (s, w) in enumerate(zip(self.squashings, self.weights, strict=True))
-        }
-        save_arrays(stem.with_suffix(".safetensors"), groups)
+        folds = enumerate(zip(self.transforms, self.weights, strict=True))
+        save_arrays(stem.with_suffix(".safetensors"), {str(k): vars(t) | {"weights": w} for k, (t, w) in folds})
         return {"inputs": self.inputs, "measures": self.measures}
 
     @classmethod
     def load(cls, stem: Path, about: dict[str, Any], encoder: PlayerEncoder | None) -> Self:
         groups = [group for _, group in sorted(load_arrays(stem.with_suffix(".safetensors")).items())]
         weights = [group.pop("weights") for group in groups]
-        return cls(about["inputs"], [Squashing(**group) for group in groups], weights, about["measures"])
+        transforms = [Landmarks(**group) if "points" in group else Squashing(**group) for group in groups]
+        return cls(about["inputs"], transforms, weights, about["measures"])
 
 
 def best_measures(lesson: Lesson) -> list[str]:

@@ -33,7 +33,7 @@ from paperkit.players.schema import checked
 from paperkit.players.targets import Target
 
 _MOST_PLAYERS, _MOST_EVENTS = 40_000, 3_000_000
-_TUNING_STEPS = 300
+_TUNING_STEPS = 200
 _TABLES = ("candidates", "lift", "drivers")
 
 

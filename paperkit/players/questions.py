@@ -73,7 +73,7 @@ def _definitions(spans: pl.DataFrame, horizon: str | None, observe: str | None) 
 
 
 def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
-    """For each day after the first: of the `players` who could be seen that long, the shares on it and on it or later."""
+    """For each day after the first: the `players` followed that long, and the shares seen on it, or on it or later."""
     age = (pl.col("time") - pl.col("time").min().over("player")).dt.total_days()
     days = pl.concat(events.select("player", day=age).unique() for events in log.partitions())
     reach = log.spans().select("player", whole_days=(pl.lit(log.end()) - pl.col("first")).dt.total_days())

@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 from paperkit.analysis.agreement import Projection, choose_projection
 from paperkit.events.log import EventLog
 from paperkit.events.splits import split_players
+from paperkit.models.linear import Squashing
 from paperkit.players.contest import Mix, deal_folds
 from paperkit.players.encoders import HELD_OUT
 from paperkit.players.features import Features
@@ -22,15 +23,17 @@ Embed = Callable[[EventLog], pd.DataFrame]
 
 
 def probe(vectors: pd.DataFrame, labels: pd.Series, asked: pd.Index, seed: int = 0) -> pd.Series:
-    """The probability of 1 for the `asked` players, from a linear model and trees on the labelled players' vectors."""
+    """The probability of 1 for the `asked` players, from linear, kernel and tree models of the labelled vectors."""
+    squash = Squashing.fit(vectors.loc[labels.index].to_numpy(np.float32))
 
     def features(players: pd.Index) -> Features:
         nothing = TokenArrays(pl.DataFrame(), np.zeros(1), {})
-        return Features(pd.DataFrame(index=players), vectors.loc[players].to_numpy(np.float32), nothing)
+        return Features(pd.DataFrame(index=players), squash(vectors.loc[players].to_numpy(np.float32)), nothing)
 
     target, truth, known = Target("binary", [0, 1]), labels.to_numpy(), features(labels.index)
     lesson = Lesson(known, truth, 2, deal_folds(labels.index, truth, seed), seed)
     members: dict[str, Member] = {"linear": Linear.fit("embeddings", lesson), "trees": Trees.fit("embeddings", lesson)}
+    members["kernel"] = Linear.fit("embeddings", lesson, kernel=True)
     mix = Mix.fit({name: lesson.own(member.outputs(known)) for name, member in members.items()}, target, truth)
     outputs = {name: member.outputs(features(asked)).mean(axis=0) for name, member in members.items()}
     return pd.Series(target.expected(mix(outputs)), asked)

@@ -14,7 +14,7 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """Text cells. `x` is joined with `x_sd`, or with `x_low` and `x_high`. The papers' columns are labelled as theirs."""
+    """Text cells. `x` is joined with `x_sd`, or `x_low` and `x_high`. The papers' columns are labelled as theirs."""
     columns = {}
     for name in table:
         if f"{name}_low" in table and f"{name}_high" in table:
