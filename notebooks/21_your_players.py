@@ -154,7 +154,9 @@ with study.artifact("players_profiles") as artifact:
     ranks = pd.DataFrame(about.attrs["percentiles"], about.index).T
     require(len(ranks), "No measure differs between the players.")
     means = about[ranks.index].T
-    cells = means.map(lambda mean: "" if np.isnan(mean) else f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.3g}")
+    cells = means.map(
+        lambda mean: "" if np.isnan(mean) else f"{mean:,.0f}" if abs(mean) >= 100 else f"{round(mean, 3):.3g}"
+    )
     figure, ax = plt.subplots(figsize=(4.5 + 0.65 * len(about), 1 + 0.32 * len(ranks)))
     bar = {"label": "Rank among all players", "format": PercentFormatter(1)}
     sns.heatmap(ranks, vmin=0, vmax=1, cmap="RdBu_r", annot=cells, fmt="", linewidths=1, cbar_kws=bar, ax=ax)
@@ -254,17 +256,14 @@ with study.artifact("players_lift") as artifact:
 # %%
 if predictor:
     labels, who = question.labels["label"], "new players" if question.is_of_newcomers else "recently active players"
-    finding = (
-        f"Of {len(current):,} {who} at the log's end, about {current['prediction'].sum():,.0f} are expected to leave."
-    )
+    leaving = current["prediction"].sum()
+    finding = f"Among the {who} at the log's end, we expect to lose about {leaving:,.0f} of {len(current):,}."
     left_out = [f"{count:,} ({reason})" for reason, count in question.labels.attrs["left_out"].items()]
     text = [
-        f"Leaving means {question.meaning}. The predictor learnt from {len(labels):,} players, of whom "
+        f"Leaving means {question.meaning}. The log gives that answer for {len(labels):,} players, of whom "
         f"{labels.mean():.0%} left." + (f" Not counted: {'; '.join(left_out)}." if left_out else ""),
         f"Of the tenth with the highest risk, {lift['observed'].iloc[0]:.0%} left, and of the tenth with the lowest, "
         f"{lift['observed'].iloc[-1]:.0%}.",
-        "The risk of a player whose first days are not over yet assumes no more play in them, so it is on the high side."
-        * question.is_of_newcomers,
     ]
     page.section("Churn risk", finding, text, ["players_risk", "players_drivers", "players_lift"])
     study.say(finding, *text)

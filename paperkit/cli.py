@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a log's names, in any locale
     try:
         return int(arguments.command(arguments))
-    except (PaperkitError, PermissionError) as error:
+    except (PaperkitError, OSError) as error:
         print(f"paperkit: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -136,12 +136,14 @@ def _model(arguments: argparse.Namespace) -> int:
     from paperkit import commands
 
     def read(remembered: dict[str, Any]) -> EventLog:
-        """As the model's own log was read, if that fits this one and no description says otherwise."""
+        """As the model's own log was read, less any column or format that this one does not have."""
         source, given = _source(arguments.log), _settings(arguments)
-        if more := {name: value for name, value in remembered.items() if name not in given | locate(source)[1]}:
+        more = {name: value for name, value in remembered.items() if name not in given | locate(source)[1]}
+        doubtful = [name for name in more if name not in ("timezone", "day_first", "decimal")]
+        for dropped in [None, *doubtful] if doubtful else []:
             with suppress(PaperkitError):
-                return read_events(source, **given, **more)
-        return read_events(source, **given)
+                return read_events(source, **given, **{name: more[name] for name in more if name != dropped})
+        return read_events(source, **given, **{name: more[name] for name in more if name not in doubtful})
 
     getattr(commands, arguments.action)(arguments, read)
     return 0

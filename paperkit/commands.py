@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from paperkit.errors import PaperkitError
 from paperkit.events.display import printable
 from paperkit.events.log import EventLog
 from paperkit.events.moments import up_to
+from paperkit.events.reading import locate
 from paperkit.players.folders import check_replaceable
 from paperkit.players.loading import load
 from paperkit.players.model import PlayerModel
@@ -60,6 +62,8 @@ def predict(arguments: Namespace, read: Reader) -> None:
         if Path(arguments.out).expanduser().resolve().is_relative_to(folder):
             raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
     model, predictor, log = _open(arguments, read)
+    if predictor is None and arguments.save is not None and folder == Path(arguments.model).expanduser().resolve():
+        raise PaperkitError("--save names the model itself, which would be lost. Name another folder.")
     if learns:
         known = up_to(log, arguments.as_of)[0]
         labels = (
@@ -88,17 +92,23 @@ def predict(arguments: Namespace, read: Reader) -> None:
 
 
 def _open(arguments: Namespace, read: Reader) -> tuple[PlayerModel, Predictor | None, EventLog]:
-    _check_writable(Path(arguments.out).expanduser(), [arguments.log, getattr(arguments, "labels", None)])
+    inputs = [locate(arguments.log)[0], arguments.model, getattr(arguments, "labels", None)]
+    _check_writable(Path(arguments.out).expanduser(), [Path(name).expanduser() for name in inputs if name])
     opened = load(arguments.model)
     model, predictor = (opened.model, opened) if isinstance(opened, Predictor) else (opened, None)
     return model, predictor, read(model._fitted.schema.reading)
 
 
-def _check_writable(path: Path, inputs: list[str | None]) -> None:
+def _check_writable(path: Path, inputs: list[Path]) -> None:
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise PaperkitError(f"--out must be a file that ends in .csv or .parquet, and is {path}.")
-    if path.exists() and any(name and Path(name).exists() and path.samefile(name) for name in inputs):
-        raise PaperkitError(f"--out names {path}, which is also an input and would be lost. Name another file.")
+    target = path.resolve()
+    for source in (source.resolve() for source in inputs):
+        if target.is_relative_to(source) or (not source.exists() and fnmatch(str(target), str(source))):
+            raise PaperkitError(
+                f"--out names {path}, which is part of the input {source.name}: that would be lost or misread. Name a "
+                "file outside it."
+            )
     parent = next(folder for folder in path.resolve().parents if folder.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise PaperkitError(f"Cannot write {path}: {parent} is no folder that you can write in.")

@@ -73,3 +73,26 @@ def test_a_log_with_tied_quartiles_and_odd_names_keeps_what_it_can(tmp_path, eve
     assert unsupported == {"structformer_table3", *(f"structformer_fig{number}" for number in (6, 7, 10, 11))}
     assert "<script>" not in (folder / "index.html").read_text()
     assert str(tmp_path) not in json.dumps(read_manifest(folder))
+
+
+def test_a_report_on_a_few_players_says_what_it_cannot_support(tmp_path, events):
+    events("abcde" * 60).write_csv(path := tmp_path / "few.csv")
+    for series in ("players", "beyond"):
+        assert main([series, "--data", str(path), "--profile", "smoke"]) == 0
+    folder = Study(str(path), "smoke").folder
+    assert {name for name, entry in read_manifest(folder).items() if entry["kind"] != "unsupported"} == {"players_data"}
+    assert "Too few players" in (folder / "players/report.html").read_text()
+
+
+def test_a_report_keeps_a_logs_text_as_text_and_its_tables_by_player(tmp_path, events):
+    rng = np.random.default_rng(0)
+    days = {f"{p:03}": rng.uniform(0, 20) + np.arange(1 + 3 * (p % 2)) for p in range(160)}
+    players, minutes = zip(*((p, 1440 * day + e) for p in days for day in days[p] for e in range(5)), strict=True)
+    names = [rng.choice(["<script>x</script>", "$x_^$"] if int(p) % 2 else ["_a b|c", "$x_^$"]) for p in players]
+    events(players, minutes, event=names).write_csv(path := tmp_path / "odd log.csv")
+    assert main(["players", "--data", str(path), "--profile", "smoke", "--churn", "3d", "--observe", "12h"]) == 0
+    folder = Study(str(path), "smoke").folder / "players"
+    page = (folder / "report.html").read_text()
+    assert ("<script>" in page, "&lt;script&gt;" in page, "12 hours after each" in page) == (False, True, True)
+    for name in ("segments.csv", "churn.csv"):
+        assert set(pl.read_csv(folder / name, infer_schema=False)["player"]) == set(days)

@@ -18,6 +18,7 @@ from paperkit.events.times import Clock
 
 MODELLED = ("number", "category", "list")
 PERSONAL = "personal: "
+WITH_COMMAS, POINTS_ASSUMED = ", with decimal commas", ", taking points for decimal marks"
 _ID_NAME = re.compile(r"(^|_)(ids?|[gu]uid|code|version|sku)$")
 _ROW_NAME = re.compile(
     r"(row|record|event|log|message)?_?(id|[gu]uid)|(row|line)_?(no|num|number)?|(index|unnamed|column).*"
@@ -106,7 +107,9 @@ class _Chooser:
             kind, reason = self._kind(column, n)
         spelling = self._spelling(column, kind, n)
         if kind == "number" and (spelling.get("decimal") == "," or n.decimals[","]):
-            reason += ", with decimal commas"
+            reason += WITH_COMMAS
+        elif "decimal" in spelling and not (self._told.decimal or n.decimals["."] or self._marks):
+            reason += POINTS_ASSUMED
         return [Field(column, column, kind, reason, spelling=spelling)]
 
     def _is_unlisted(self, column: str) -> bool:

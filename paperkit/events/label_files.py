@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LabelSource: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | pd.Series"
+_CUTOFFS = [f"{name} {unit}" for name in ("cutoff", "as of") for unit in ("", "date", "time", "timestamp", "at", "utc")]
 
 
 def read_labels(source: LabelSource, log: EventLog) -> tuple[pl.DataFrame, list[str]]:
@@ -60,7 +61,7 @@ def _tables(source: LabelSource, reader: TableReader) -> list[Table]:
 def _cells(table: Table, log: EventLog, journal: Journal) -> pl.DataFrame:
     own = log.report["columns"]["player"]
     player = matches(["player", *([own] if isinstance(own, str) else own), *USUAL["player"]], table.columns)
-    label, cutoff = (matches([name], table.columns) for name in ("label", "cutoff"))
+    label, cutoff = matches(["label"], table.columns), matches(_CUTOFFS, table.columns)
     if not (player and label):
         raise PaperkitError(
             f"Found no column {'label' if player else 'player'!r} in {table.name}, which has {listing(table.columns)}. "
@@ -74,8 +75,9 @@ def _cells(table: Table, log: EventLog, journal: Journal) -> pl.DataFrame:
         FILE: pl.lit(table.name),
     }
     rows = table.rows.select(LINE, *(pl.col(name).alias(WRITTEN) for name in cutoff[:1]), **columns).collect()
-    if rows.select((pl.col("number").is_not_null() | filled(pl.col("text")).is_null()).all()).item():
-        rows = rows.with_columns(text=filled(pl.col("text")))  # among numbers, NA is no class
+    is_plain = pl.col("number").is_not_null() | pl.col("text").str.to_lowercase().is_in(["true", "false", "yes", "no"])
+    if rows.select((is_plain | filled(pl.col("text")).is_null()).all()).item():
+        rows = rows.with_columns(text=filled(pl.col("text")))  # among numbers or truths, NA is no class
     return _with_cutoffs(rows, cutoff[0], journal) if cutoff else rows
 
 
@@ -95,6 +97,7 @@ def _decimal(table: Table, column: str, journal: Journal) -> str:
 def _with_cutoffs(rows: pl.DataFrame, column: str, journal: Journal) -> pl.DataFrame:
     dtype = rows.schema[WRITTEN]
     if rows.select(as_id(pl.col(WRITTEN), dtype).is_null().all()).item():
+        journal.note(f"The column {column!r} of the labels is empty, so they are predicted from the whole log.")
         return rows.drop(WRITTEN)
     rows = rows.with_columns(cutoff=find_clock(rows.lazy(), column, journal).read(pl.col(WRITTEN), dtype))
     is_unread = ~pl.col("cutoff").is_between(*PLAUSIBLE).fill_null(False) & pl.col("text").is_not_null()
@@ -110,7 +113,8 @@ def _one_a_player(rows: pl.DataFrame, journal: Journal) -> pl.DataFrame:
     for column, what in (("player", "player"), ("text", "label")):
         if empty := rows[column].null_count():
             journal.note(f"Left out {empty:,} of {rows.height:,} rows of labels, which have no {what}.")
-        rows = rows.drop_nulls(column)
+        if (rows := rows.drop_nulls(column)).is_empty():
+            raise PaperkitError(f"No row of the labels has a {what}. Fill that column in.")
     rows = rows.unique(pl.exclude(FILE, LINE), keep="first", maintain_order=True)
     if (repeated := rows.filter(pl.col("player").is_duplicated())).height:
         lines = repeated.filter(player=repeated["player"][0])

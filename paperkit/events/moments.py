@@ -29,6 +29,13 @@ def spell_moment(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
+def spell_length(length: timedelta) -> str:
+    units = {"day": 86400, "hour": 3600, "minute": 60}
+    unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
+    count = length.total_seconds() / seconds
+    return f"{count:g} {unit}{'s' * (count != 1)}"
+
+
 def up_to(log: EventLog, as_of: Moment | None) -> tuple[EventLog, datetime]:
     """The log as it stood at a moment, by default its end, and that moment."""
     if as_of is None:

@@ -58,6 +58,7 @@ class Contest:
     members: dict[str, Member]
     mixes: dict[str, Mix]  # by candidate
     held_out: dict[str, np.ndarray]  # each candidate's outputs for players that neither members nor mix were fitted on
+    folds: np.ndarray
     kept: str
     table: pd.DataFrame
 
@@ -82,7 +83,7 @@ class Contest:
         losses = pd.DataFrame({name: target.losses(found, truth)[0] for name, found in held_out.items()})
         kept = _winner(losses)
         table = scored(held_out, target, truth).assign(loss=losses.mean(), kept=losses.columns == kept)
-        return cls(members, mixes, held_out, kept, table)
+        return cls(members, mixes, held_out, folds, kept, table)
 
 
 def scored(outputs: dict[str, np.ndarray], target: Target, truth: np.ndarray) -> pd.DataFrame:

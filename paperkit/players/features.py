@@ -24,7 +24,8 @@ class Features:
     @classmethod
     def each(cls, viewer: Viewer, space: Space, log: EventLog, cutoffs: pl.DataFrame) -> Iterator[Self]:
         """Some players at a time. The cut is made here and nowhere later, so nothing after it can be read."""
-        seconds = cutoffs.select("player", seconds=pl.col("cutoff").dt.epoch("us") / 1e6)
+        moment = pl.col("as_of" if "as_of" in cutoffs.columns else "cutoff")  # that recency is measured at
+        seconds = cutoffs.select("player", seconds=moment.dt.epoch("us") / 1e6)
         for events in pieces(log.before(cutoffs)):
             tokens = viewer.tokens(events)
             as_of = tokens.samples.join(seconds, on="player", maintain_order="left")["seconds"].to_numpy()

@@ -24,7 +24,7 @@ class Split:
 
 def split_in_time(log: EventLog, source: LabelSource) -> Split:
     """Labels made from the log are made again from the earlier log. A user's own are known only by their cutoffs."""
-    labels, outcome = read_labels(source, log)[0], Outcome.of(source)
+    labels, outcome = read_labels(source, log)[0], Outcome.of(source, log)
     require("cutoff" in labels.columns, "A backtest needs to know when each label was predicted from: add a cutoff.")
     rows = Labelled.of(labels, log).rows.drop("first")
     moment = rows["cutoff"].sort()[int(_EARLIER * rows.height)]

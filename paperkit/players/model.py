@@ -16,11 +16,13 @@ from sklearn.preprocessing import normalize
 from paperkit import store
 from paperkit.analysis.segments import behaviour_measures
 from paperkit.errors import PaperkitError, Unsupported, listing
+from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import EventLog
 from paperkit.events.splits import draws, split_players
 from paperkit.players import folders
 from paperkit.players.encoders import ENCODERS, HELD_OUT
 from paperkit.players.notices import notify
+from paperkit.players.outcomes import Outcome
 from paperkit.players.schema import Schema, checked, describe_unseen
 from paperkit.players.segmentation import Segmentation
 from paperkit.players.space import Space
@@ -30,7 +32,6 @@ from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.items import Items, item_tables
 
 if TYPE_CHECKING:
-    from paperkit.events.label_files import LabelSource
     from paperkit.players.predictor import Predictor
 
 FEWEST_PLAYERS = 20
@@ -159,14 +160,18 @@ class PlayerModel:
         """Each view's weight in the embedding, and how often it alone matched a held-out player's two halves."""
         return self._fitted.space.table()
 
-    def fit_predictor(self, log: EventLog, labels: "LabelSource", *, kind: str | None = None) -> "Predictor":
+    def fit_predictor(self, log: EventLog, labels: LabelSource, *, kind: str | None = None) -> "Predictor":
         """Learn `labels`: a frame or a file with `player`, `label` and optionally `cutoff`.
 
         `kind` is "binary", "classes" or "number", if the labels do not show it. This model stays as it is.
         """
+        from paperkit.players.learning import Learnt  # it builds on this class
         from paperkit.players.predictor import Predictor
 
-        return Predictor._learn(self, self._conformed(log), labels, kind)
+        rows, notes = read_labels(labels, log := self._conformed(log))
+        if kind is None and (outcome := Outcome.of(labels, log)) and outcome.measure == "total":
+            kind = "number"
+        return Predictor(Learnt.fit(self, log, rows, kind, notes))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with folders.saving(folder) as scratch:

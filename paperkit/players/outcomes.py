@@ -11,7 +11,7 @@ import polars as pl
 from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.description import as_duration
 from paperkit.events.log import EventLog
-from paperkit.events.moments import INSTANT, Moment, as_moment, spell_moment
+from paperkit.events.moments import INSTANT, Moment, as_moment, spell_length, spell_moment
 from paperkit.players.notices import notify
 from paperkit.players.schema import checked
 
@@ -80,7 +80,7 @@ class Outcome:
     field: str = SESSIONS
 
     def __str__(self) -> str:
-        window = f"in the {_spelt(self.horizon)} after the cutoff"
+        window = f"in the {spell_length(self.horizon)} after the cutoff"
         day = (self.delay + (self.observe or timedelta())).days
         return {
             "churn": f"no event {window}",
@@ -107,7 +107,7 @@ class Outcome:
         for reason, is_out in reasons.items():
             left_out[reason], table = table.filter(is_out).height, table.filter(~is_out)
         left_out = {reason: count for reason, count in left_out.items() if count}
-        when = f"{_spelt(self.observe)} after each player's first event" if self.observe else spell_moment(moment)
+        when = f"{spell_length(self.observe)} after each player's first event" if self.observe else spell_moment(moment)
         counts = "; ".join(f"{count:,} ({reason})" for reason, count in left_out.items())
         if table.is_empty():
             raise Unsupported(
@@ -121,11 +121,17 @@ class Outcome:
         return labels
 
     @classmethod
-    def of(cls, labels: object) -> "Outcome | None":
-        """How a frame of labels was made, if it was made here."""
-        plain = labels.attrs.get("outcome", {}) if isinstance(labels, pd.DataFrame) else {}
+    def of(cls, labels: object, log: EventLog) -> "Outcome | None":
+        """How a frame of labels was made, if it was made here. `attrs` survive any edit, so the rows are checked."""
+        if not (isinstance(labels, pd.DataFrame) and (plain := labels.attrs.get("outcome")) and "cutoff" in labels):
+            return None
         parts: dict[str, Any] = {k: timedelta(seconds=v) if isinstance(v, float) else v for k, v in plain.items()}
-        return cls(**parts) if parts else None
+        outcome = cls(**parts)
+        try:
+            remade = outcome.labels(log, None if outcome.observe else labels["cutoff"].max(), quietly=True)
+            return outcome if len(labels[list(remade)].merge(remade)) == len(labels) else None
+        except (PaperkitError, KeyError, ValueError, pl.exceptions.ColumnNotFoundError):
+            return None
 
     def _plain(self) -> dict[str, Any]:
         """pandas writes a frame's attrs into Parquet as JSON."""
@@ -149,10 +155,3 @@ class Outcome:
             .agg(label=label, active=active)
             for events in log.partitions()
         )
-
-
-def _spelt(length: timedelta) -> str:
-    units = {"day": 86400, "hour": 3600, "minute": 60}
-    unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
-    count = length.total_seconds() / seconds
-    return f"{count:g} {unit}{'s' * (count != 1)}"

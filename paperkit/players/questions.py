@@ -68,7 +68,7 @@ def _definitions(spans: pl.DataFrame, horizon: str | None, observe: str | None) 
         yield from (Outcome("churn", length, as_duration(observe, "observe")) for length in horizons)
         return
     yield from (Outcome("churn", length, active=2 * length) for length in horizons)
-    for first in (timedelta(days=1), timedelta(hours=1), timedelta(minutes=5)):
+    for first in (timedelta(days=1), timedelta(days=3), timedelta(hours=1), timedelta(minutes=5)):
         yield from (Outcome("churn", length, first) for length in horizons if first <= length)
 
 

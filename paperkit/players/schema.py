@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from paperkit.errors import PaperkitError, Unsupported, listing
-from paperkit.events.fields import MODELLED
+from paperkit.events.fields import MODELLED, POINTS_ASSUMED, WITH_COMMAS
 from paperkit.events.log import EventLog
 from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
-from paperkit.tokenizers.vocabulary import places_among
 
 _OF_THE_FILE = ("player", "time", "event", "time_format", "timezone", "day_first", "decimal", "encoding")
 _FOREIGN = 0.9  # the share of events of unknown types, above which a log may be another game's
@@ -20,13 +19,17 @@ class Schema:
     dictionary: dict[str, dict[str, str]]
     events: list[str] | None  # those to keep
     reading: dict[str, Any]  # settings that a later export is likely to need too
+    has_commas: bool  # as decimal marks
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
         told = asdict(log.description)
         kinds = {field.column: field.kind for field in log.fields if field.kind in MODELLED}
         reading = {name: told[name] for name in _OF_THE_FILE if told[name] is not None}
-        return cls(kinds, [field.column for field in log.fields], told["dictionary"], told["events"], reading)
+        has_commas = any(field.reason.endswith(WITH_COMMAS) for field in log.fields)
+        return cls(
+            kinds, [field.column for field in log.fields], told["dictionary"], told["events"], reading, has_commas
+        )
 
     def conform(self, log: EventLog) -> EventLog:
         """A field's kind is inferred from its file. In one with few players, a number can look like a constant."""
@@ -40,17 +43,19 @@ class Schema:
             settings["dictionary"] = words | told.dictionary
         if self.events and not told.events and set(present := log.report["event_counts"]) - set(self.events):
             settings["events"] = [name for name in present if name in self.events] or list(present)
-        return log.with_settings(settings) if settings else log
+        log = log.with_settings(settings) if settings else log
+        is_unsure = any(field.reason.endswith(POINTS_ASSUMED) for field in log.fields)
+        return log.with_settings({"decimal": ","}) if self.has_commas and is_unsure else log
 
     def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
         """The shares of events and of values that the model has no row for, and the fields that are new or gone."""
-        unknown, total = [0, 0], [0, 0]
+        unknown, total, present = [0, 0], [0, 0], set()
         for events in log.partitions():
+            present |= {f.column for f in log.fields if f.kind in MODELLED and events[f.name].count()}
             for table in (table for table in tokenizer.tables if table.name in events.columns):
                 values, is_field = labels_of(events[table.name])[1], table.name != "event"
-                unknown[is_field] += int((places_among(values, table.values) < 0).sum())
+                unknown[is_field] += int((table.places(values) < 0).sum())
                 total[is_field] += len(values)
-        present = [field.column for field in log.fields]
         fields = list(dict.fromkeys(field.column for field in log.fields if field.kind in MODELLED))
         new = [name for name in fields if name not in self.columns]
         return {
@@ -95,5 +100,5 @@ def describe_unseen(unseen: dict[str, Any]) -> str | None:
     if unseen["new_fields"]:
         sentences.append(f"It ignores {unseen['fields']:.0%} of the fields as new: {listing(unseen['new_fields'], 8)}.")
     if unseen["absent_fields"]:
-        sentences.append(f"The log lacks the fields {listing(unseen['absent_fields'], 8)}, which count as missing.")
+        sentences.append(f"Absent or unreadable, and so missing: the fields {listing(unseen['absent_fields'], 8)}.")
     return " ".join(sentences) or None

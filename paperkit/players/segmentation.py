@@ -59,6 +59,8 @@ class Solution:
     @property
     def verdict(self) -> str:
         count = len(self.names)
+        if count == 1:
+            return "The players do not differ, so they all share one segment."
         if self.is_continuum:
             return f"The players form a continuum: the {count} segments are slices of it, with no gaps between them."
         if self.groups >= count:

@@ -15,12 +15,13 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """Text cells. `x` is joined with `x_sd`, or `x_low` and `x_high`. The papers' columns are labelled as theirs."""
-    columns = {}
+    columns, bounded = {}, [name for name in table if f"{name}_low" in table and f"{name}_high" in table]
+    joined = {f"{name}_sd" for name in table} | {f"{name}_{end}" for name in bounded for end in ("low", "high")}
     for name in table:
-        if f"{name}_low" in table and f"{name}_high" in table:
+        if name in bounded:
             ends = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
             columns[_title(name)] = [_interval(*row) for row in ends]
-        elif not ((found := re.fullmatch("(.*)_(sd|low|high)", name)) and found[1] in table):
+        elif name not in joined:
             spreads = table.get(f"{name}_sd", pd.Series(None, index=table.index))
             columns[_title(name)] = [
                 _cell(*pair, name.startswith(PAPER)) for pair in zip(table[name], spreads, strict=True)

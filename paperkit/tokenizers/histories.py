@@ -31,6 +31,14 @@ class Table:
     counts: list[int]
     first: int
 
+    def places(self, values: pl.Series) -> np.ndarray:
+        """-1 for an unknown value. Whether 2.0 is read as "2" depends on the rest of its file, so both match."""
+        places = np.array(places_among(values, self.values))
+        for respell in (lambda text: text + ".0", lambda text: text.str.strip_suffix(".0")):
+            if len(unknown := np.flatnonzero(places < 0)):
+                places[unknown] = places_among(respell(values.gather(unknown)), self.values)
+        return places
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -104,7 +112,7 @@ class HistoryTokenizer:
             counts, values = labels_of(events[table.name])
             event, slot = owners_of(counts), spans(used, counts)
             fits = slot < self.slots
-            categories[event[fits], slot[fits]] = (table.first + 1 + places_among(values, table.values))[fits]
+            categories[event[fits], slot[fits]] = (table.first + 1 + table.places(values))[fits]
             used += counts
         timing, opens = timing_of(events, self.session_gap)
         columns = [*timing.T, *(number_of(events, scale.name) for scale in self.scales[2:])]

@@ -52,9 +52,11 @@ class Items:
             held = pl.DataFrame({"owner": np.repeat(owners_of(lengths), counts), "value": values})
             held = held.group_by("owner", "value", maintain_order=True).len()
             distinct = held["value"].unique().to_list()
-            hashes = np.array([zlib.crc32(f"{table.name}={value}".encode()) for value in distinct], np.int64)
+            hashes = np.array(
+                [zlib.crc32(f"{table.name}={value.removesuffix('.0')}".encode()) for value in distinct], np.int64
+            )
             hashes = (hashes * 2654435761 % 2**32 >> 16)[places_among(held["value"], distinct)]  # CRCs are linear
-            rarity = self.rarity[table.first + 1 + places_among(held["value"], table.values)]
+            rarity = self.rarity[table.first + 1 + table.places(held["value"])]
             weights = np.log1p(held["len"].to_numpy()) * rarity * (hashes // _BUCKETS % 2 * 2 - 1)
             np.add.at(sketch, (held["owner"].to_numpy(), hashes % _BUCKETS), weights)
         return sketch

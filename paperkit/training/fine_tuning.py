@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from paperkit.models.packing import to_device
 from paperkit.models.player_encoder import Events, PlayerEncoder
 from paperkit.tokenizers.arrays import TokenArrays
+from paperkit.training.devices import threads
 from paperkit.training.loop import Loop
 from paperkit.training.spec import Optimisation
 from paperkit.training.task import Batch
@@ -82,4 +83,5 @@ def fine_tune(
         rate=3e-3, decay=0.05, batch=batch, epochs=6, most_steps=steps, warmup=0.1, cooldown=0.7, evaluations=1
     )
     task = _Supervised(model, tokens, extras, targets, rows, seed)
-    Loop(task, settings, model.head.weight.device, torch.float32).run(seed, lambda share: None)
+    with threads(1):  # its steps are too small to share
+        Loop(task, settings, model.head.weight.device, torch.float32).run(seed, lambda share: None)

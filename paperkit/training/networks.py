@@ -1,7 +1,6 @@
 """A network's spec to a trained, saved and scored model."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from paperkit.errors import PaperkitError
 from paperkit.models.configs import EncoderShape, LongformerShape, MLPShape, StructformerShape
 from paperkit.tokenizers.datasets import Documents, Histories, Sessions
-from paperkit.training.devices import keep_freed_memory, pick_device, pick_dtype
+from paperkit.training.devices import keep_freed_memory, pick_device, pick_dtype, threads
 from paperkit.training.engagement import Engagement
 from paperkit.training.loop import Loop
 from paperkit.training.self_supervised import SelfSupervised
@@ -39,7 +38,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
     device = pick_device()
     dtype = pick_dtype(device, settings.precision)
     keep_freed_memory()
-    with _threads(settings.cpu_threads):
+    with threads(settings.cpu_threads):
         task = build_task(spec, device)
         loop = Loop(task, settings, device, dtype)
         history = loop.run(spec.seed, report)
@@ -52,13 +51,3 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
         **history,
         **scores,
     }
-
-
-@contextmanager
-def _threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

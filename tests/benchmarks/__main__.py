@@ -13,6 +13,7 @@ from paperkit.errors import listing
 from tests.benchmarks import logs
 from tests.benchmarks.cases import CASES
 from tests.benchmarks.plot import plot
+from tests.benchmarks.tasks import SUITES
 from tests.benchmarks.timing import in_own_process, machine, measure
 
 COLUMNS = (
@@ -24,11 +25,18 @@ COLUMNS = (
 
 def main(only):
     wanted = only.replace(",", " ").split()
-    if unknown := [word for word in wanted if not any(name.startswith(word) for name in CASES)]:
-        print(f"No benchmark starts with {listing(unknown)}. Choose from {listing(CASES)}.", file=sys.stderr)
+    if unknown := [word for word in wanted if not any(name.startswith(word) for name in CASES) and word not in SUITES]:
+        print(
+            f"No benchmark starts with {listing(unknown)}. Choose from {listing([*CASES, *SUITES])}.", file=sys.stderr
+        )
         return 2
     folder = Path(os.environ.get("PAPERKIT_FIGURES") or "figures") / "bench"
     folder.mkdir(parents=True, exist_ok=True)
+    for name in (name for name in SUITES if name in wanted):
+        if not (data := Path(os.environ.get("PAPERKIT_REFERENCE_DATA", "."))).joinpath("tasks/score.py").exists():
+            print(f"{name} needs PAPERKIT_REFERENCE_DATA to name a folder with tasks/ and logs/.", file=sys.stderr)
+            return 2
+        SUITES[name](data.resolve(), folder)
     setting, peak = in_own_process(machine)
     for name, case in CASES.items():
         if not (name.startswith(tuple(wanted)) if wanted else not case.is_long):

@@ -139,3 +139,17 @@ def test_a_mistake_is_named(read, content, settings, message):
 def test_ids_in_floats_are_refused_once_they_are_rounded():
     with pytest.raises(PaperkitError, match="lost their last digits"):
         read_events(pl.DataFrame({"player": [2.0**53 + 2], "time": [1709287200]}))
+
+
+def test_before_and_since_part_a_log_at_each_players_cutoff(events):
+    log = read_events(events("aaabbc"))
+    cutoffs = log.spans().with_columns(cutoff="last")
+    earlier, later = log.before(cutoffs), log.since(cutoffs.to_pandas())
+    assert earlier.players.select("player", "events").rows() == [("a", 2), ("b", 1)]
+    assert later.players.select("player", "events").rows() == [("a", 1), ("b", 1), ("c", 1)]
+    assert earlier.with_settings({"session_gap": "30s"}).players["sessions"].to_list() == [2, 1]
+
+
+def test_a_date_and_a_time_of_day_are_joined_beside_other_columns_named_like_times(tmp_path):
+    (tmp_path / "log.csv").write_text("player,date,time,ts\na,2024-03-01,10:00:00,3\na,2024-03-01,10:05:00,4\n")
+    assert read_events(tmp_path / "log.csv").summary()["end"] == "2024-03-01T10:05:00Z"

@@ -60,3 +60,8 @@ def test_a_reason_takes_the_place_of_an_older_result(study):
 def test_a_bug_is_not_taken_for_a_reason(study):
     with pytest.raises(ZeroDivisionError), study.artifact("player2vec_fig4"):
         _ = 1 / 0
+
+
+def test_an_interval_is_joined_to_its_value():
+    table = pd.DataFrame({"auroc": [0.8], "auroc_low": [0.75], "auroc_high": [0.85], "price_low": [1], "kept": [True]})
+    assert readable(table).to_dict("records") == [{"AUROC": "0.800 (0.750 to 0.850)", "Price low": "1", "Kept": "yes"}]

@@ -1,0 +1,58 @@
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import paperkit as pk
+
+START = datetime(2024, 3, 1, tzinfo=UTC)
+STYLES = {"builder": [0.8, 0.1, 0.1], "fighter": [0.1, 0.8, 0.1], "trader": [0.1, 0.1, 0.8]}
+
+
+@pytest.fixture(scope="session")
+def game():
+    """150 players of three styles, each with a skill of their own. Those with a low skill leave after three days."""
+    rng, rows, truth = np.random.default_rng(0), [], {}
+    for number in range(150):
+        player, style, skill = f"{number:03}", list(STYLES)[number % 3], rng.uniform(0, 100)
+        truth[player] = {"style": style, "skill": skill, "leaves": int(skill + rng.normal(0, 10) < 50)}
+        joined = START + timedelta(days=rng.uniform(0, 30))
+        for day in range(3) if truth[player]["leaves"] else (0, 1, 2, 5, 8):
+            for minute, event in enumerate(rng.choice(["build", "fight", "trade"], 10, p=STYLES[style])):
+                time = joined + timedelta(days=day, minutes=minute)
+                rows.append((player, time, event, round(skill + rng.normal(0, 8), 1), f"map{rng.integers(4)}"))
+    rows.append(("late", START + timedelta(days=45), "build", 1.0, "map0"))
+    frame = pl.DataFrame(rows, ["player", "time", "event", "score", "map"], orient="row")
+    return frame, pd.DataFrame.from_dict(truth, orient="index").rename_axis("player")
+
+
+@pytest.fixture(scope="session")
+def frame(game):
+    return game[0]
+
+
+@pytest.fixture(scope="session")
+def truth(game):
+    return game[1]
+
+
+@pytest.fixture(scope="session")
+def played(frame):
+    return pk.read_events(frame)
+
+
+@pytest.fixture(scope="session")
+def model(played):
+    return pk.PlayerModel(minutes=0.02).fit(played)
+
+
+@pytest.fixture(scope="session")
+def labels(played):
+    return pk.churn_labels(played, observe="4d", horizon="5d")
+
+
+@pytest.fixture(scope="session")
+def predictor(model, played, labels):
+    return model.fit_predictor(played, labels)
