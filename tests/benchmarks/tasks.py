@@ -78,7 +78,6 @@ def segments(data, folder):
     logs = {
         "simulated: personas": ("simulated", personas),
         "soccer, first 100 events: positions": (data / "tasks/soccer-role/events.parquet", roles),
-        "soccer, all events: positions": (data / "logs/soccer.parquet", roles),
     }
     rows = []
     for name, (log, truth) in logs.items():

@@ -29,10 +29,10 @@ def test_a_vector_depends_on_that_players_events_alone(model, played, frame, tmp
         assert_close(model.embed(pk.read_events(tmp_path / "one.csv")), everyone.loc[[player]])
 
 
-def test_a_lone_player_is_read_with_the_spellings_of_the_training_log(events, tmp_path):
-    number = np.arange(400)
-    version, gold = np.where(number < 10, "2.0", "1.5"), np.where((number < 10) | (number % 2 == 0), "1.250", "12,5")
-    frame = events([f"p{n // 10}" for n in number], version=np.where(number % 30 < 10, "2.0", version), gold=gold)
+@pytest.mark.parametrize(("own", "other"), [("2.0", "1.5"), ("1.250", "12,5")])
+def test_a_lone_player_is_read_with_the_spellings_of_the_training_log(events, tmp_path, own, other):
+    frame = events([f"p{n // 10}" for n in range(400)], version=[own if n % 30 < 10 else other for n in range(400)])
+    frame = frame.rename({"version": "gold"}) if "," in other else frame
     for name, rows in {"all": frame, "one": frame.head(10)}.items():
         rows.write_csv(tmp_path / f"{name}.csv")
     everyone, one = (pk.read_events(tmp_path / f"{name}.csv") for name in ("all", "one"))
