@@ -82,6 +82,24 @@ def sizes(runs):
 # model sees a calendar, so each gets a second try with the numbers of events and sessions, and the days since the first
 # and last event.
 
+
+# %%
+def our_risks(question, known, tested):
+    predictor = recommended(known).fit_predictor(known, question.labels[~question.labels["player"].isin(tested)])
+    assert not predictor.refitted  # it has seen nothing from after a cutoff
+    moment = None if question.is_of_newcomers else question.labels["cutoff"].iloc[0]
+    return predictor, predictor.predict_candidates(log.select(tested), as_of=moment)
+
+
+def papers_risks(runs, question, taught, tested):
+    history = log.before(question.labels)
+    for run in runs:
+        vectors = embed_log(run, history)
+        yield run.spec.name, rivals.probe(vectors, taught, tested)
+        vectors = vectors.join(rivals.clock_measures(history, question.labels))
+        yield f"{run.spec.name} + activity", rivals.probe(vectors, taught, tested)
+
+
 # %%
 results = {}
 with study.artifact("tasks_churn") as artifact:
@@ -91,16 +109,9 @@ with study.artifact("tasks_churn") as artifact:
     taught, tested = labels[~is_tested], labels[is_tested]
     require(tested.nunique() == 2, "All the players who were set aside have the same label.")
     known = history.select(taught.index)
-    predictor = recommended(known).fit_predictor(known, question.labels[~is_tested])
-    assert not predictor.refitted  # it has seen nothing from after a cutoff
-    moment = None if question.is_of_newcomers else question.labels["cutoff"].iloc[0]
-    ours = predictor.predict_candidates(log.select(tested.index), as_of=moment)
+    (predictor, ours), runs = our_risks(question, known, tested.index), train_papers(known)
     scores = {"One rule": ours["one rule"], "Event counts": ours["counts"], "Aggregates": ours["aggregates"]}
-    runs, clock = train_papers(known), rivals.clock_measures(history, question.labels)
-    for run in runs:
-        vectors = embed_log(run, history)
-        scores[run.spec.name] = rivals.probe(vectors, taught, tested.index)
-        scores[f"{run.spec.name} + activity"] = rivals.probe(vectors.join(clock), taught, tested.index)
+    scores |= dict(papers_risks(runs, question, taught, tested.index))
     scores |= {"PlayerModel, embedding alone": ours["embeddings"], "PlayerModel": ours[predictor.kept]}
     metrics = {
         name: intervals.auroc(tested.to_numpy(), score[tested.index].to_numpy()) for name, score in scores.items()
@@ -130,23 +141,27 @@ def event_shares(types, part):
     return np.sqrt(counts.div(counts.sum(axis=1).clip(lower=1), axis=0)).assign(total=np.log1p(counts.sum(axis=1)))
 
 
+def rival_vectors(runs, earlier, later):
+    embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
+    for name, embed in (embedders | {run.spec.name: cache(partial(embed_log, run)) for run in runs}).items():
+        yield name, [*map(rivals.standardised(embed, earlier), (earlier, later))]
+        with suppress(Unsupported):  # the earlier parts may be too short to halve again
+            yield f"{name}, projected", [*map(rivals.sharpened(embed, earlier), (earlier, later))]
+
+
+def our_vectors(model, earlier, later):
+    both = [model.embed(earlier), model.embed(later)]
+    yield "Aggregates, projected", [part.filter(regex="^(habits|topics|items)_") for part in both]
+    yield "PlayerModel, encoder alone", [part.filter(regex="^encoder_") for part in both]
+    yield "PlayerModel", both
+
+
+# %%
 with study.artifact("tasks_reidentification") as artifact:
     earlier, later = earlier_and_later(log)
     model, runs = recommended(earlier), train_papers(earlier)
-    embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
-    embedders |= {run.spec.name: cache(partial(embed_log, run)) for run in runs}
-    pairs = {}
-    for name, embed in embedders.items():
-        pairs[name] = [*map(rivals.standardised(embed, earlier), (earlier, later))]
-        with suppress(Unsupported):  # the earlier parts may be too short to halve again
-            pairs[f"{name}, projected"] = [*map(rivals.sharpened(embed, earlier), (earlier, later))]
-    both = [model.embed(earlier), model.embed(later)]
-    for name, views in {
-        "Aggregates, projected": "habits|topics|items",
-        "PlayerModel, encoder alone": "encoder",
-    }.items():
-        pairs[name] = [part.filter(regex=f"^({views})_") for part in both]
-    ranks = pd.DataFrame({name: rivals.own_ranks(*pair) for name, pair in (pairs | {"PlayerModel": both}).items()})
+    pairs = [*rival_vectors(runs, earlier, later), *our_vectors(model, earlier, later)]
+    ranks = pd.DataFrame({name: rivals.own_ranks(*pair) for name, pair in pairs})
     metrics = {name: intervals.share((rank == 1).to_numpy()) for name, rank in ranks.items()}
     table = intervals.compare(metrics, len(ranks), "Aggregates, projected", "top_1").assign(top_10=(ranks <= 10).mean())
     results["Whose later events? (top-1)"] = table

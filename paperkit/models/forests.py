@@ -70,8 +70,13 @@ def _predict(text: str, features: np.ndarray, **options: Any) -> np.ndarray:
 
 def _side_by_side(work: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
     """One thread a booster. LightGBM's own threads wait for each other, which on a busy machine is most of the time."""
-    with ThreadPoolExecutor(loky.cpu_count()) as pool:
+    with ThreadPoolExecutor(loky.cpu_count(), initializer=_quieten) as pool:
         return list(pool.map(work, jobs))
+
+
+def _quieten() -> None:
+    """LightGBM keeps its verbosity for each thread, and takes it from the last settings that it read there."""
+    lgb.Dataset(np.zeros((1, 1)), params=REPEATABLE).construct()
 
 
 def _settings(features: np.ndarray, seed: int) -> dict[str, Any]:
