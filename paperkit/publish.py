@@ -25,7 +25,7 @@ _BLOCKS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     ),
     "tasks": ("beyond", {"tasks_churn": ("auroc", "gain"), "tasks_reidentification": ("top_1", "gain")}),
 }
-_PAGES = ("README.md", "docs/real-logs.md")
+_PAGES = ("README.md", "docs/tasks.md", "docs/real-logs.md")
 
 
 def publish(data: str) -> None:

@@ -114,7 +114,7 @@ class PlayerModel:
     def embed(self, log: EventLog) -> pd.DataFrame:
         """A row a player, for comparing by cosine. A column's name starts with the view that it comes from."""
         log = self._conformed(log)
-        vectors = pd.concat(Space.frame(parts, players) for players, parts in self._embedded(log)).sort_index()
+        vectors = pd.concat(self._vectors(log)).sort_index()
         vectors.attrs["unseen"] = self._unseen(log)
         return vectors
 
@@ -126,12 +126,8 @@ class PlayerModel:
         if not isinstance(count, Integral) or count < 1:
             raise PaperkitError(f"The count of similar players must be a whole number above 0, and is {count!r}.")
         log = self._conformed(log)
-        ((_, own),) = self._embedded(log.select([str(player)]))
-        direction = normalize(np.hstack([*own.values()]))[0]
-        cosines = pd.concat(
-            pd.Series(normalize(np.hstack([*parts.values()])) @ direction, players)
-            for players, parts in self._embedded(log)
-        )
+        direction = normalize(next(self._vectors(log.select([str(player)]))))[0]
+        cosines = pd.concat(pd.Series(normalize(vectors) @ direction, vectors.index) for vectors in self._vectors(log))
         return cosines.drop(str(player)).sort_index().nlargest(count).to_frame("similarity")
 
     def segment(self, log: EventLog, segments: int | None = None) -> pd.DataFrame:
@@ -198,6 +194,9 @@ class PlayerModel:
         for events in pieces(log):
             tokens = viewer.tokens(events)
             yield player_index(tokens), self._fitted.space.parts(viewer.views(events, tokens))
+
+    def _vectors(self, log: EventLog) -> Iterator[pd.DataFrame]:
+        return (Space.frame(parts, players) for players, parts in self._embedded(log))
 
     def _write(self, folder: Path) -> None:
         fitted, viewer = self._fitted, self._fitted.viewer

@@ -21,13 +21,14 @@ _MATCHED = {"encoder": (64, 1e-3), "habits": (96, 0.05), "topics": (64, 0.02)}
 # Two halves agree on their size by construction and on recency never, so matching them cannot weigh these views.
 _UNMATCHED = ("activity", "state")
 _LEAST_WEIGHT = 0.02
+_DAMPING = 0.05  # on their weight in a cosine. Neighbours differ by so little that they would decide between them.
 _WORTH_ITS_WIDTH = 0.98  # the hashed items add many dimensions, and must lower the loss to this share
 _MOST_PAIRS, _ENOUGH_PAIRS = 12_000, 300
 
 
 @dataclass(frozen=True)
 class Space:
-    weights: dict[str, float]  # each view's share of a cosine
+    weights: dict[str, float]
     projections: dict[str, Projection]
     matching: dict[str, Any]  # how well held-out players were matched, by view
 
@@ -52,7 +53,7 @@ class Space:
         return cls({name: float(share / sum(shares.values())) for name, share in shares.items()}, projections, matching)
 
     def parts(self, views: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The embedding's columns, by view."""
+        """The embedding's columns by view, as segments and predictors read them."""
         parts = {}
         for name, weight in self.weights.items():
             part = self.projections[name](views[name]) if name in self.projections else views[name]
@@ -62,10 +63,12 @@ class Space:
     @staticmethod
     def frame(parts: dict[str, np.ndarray], players: pd.Index) -> pd.DataFrame:
         columns = [f"{name}_{place}" for name, part in parts.items() for place in range(part.shape[1])]
-        return pd.DataFrame(np.hstack([*parts.values()]), players, columns)
+        damped = [part * _DAMPING**0.5 if name in _UNMATCHED else part for name, part in parts.items()]
+        return pd.DataFrame(np.hstack(damped), players, columns)
 
     def table(self) -> pd.DataFrame:
-        weights = pd.Series(self.weights | {"all": 1.0}, name="weight").rename_axis("view")
+        weights = pd.Series({name: w * (_DAMPING if name in _UNMATCHED else 1) for name, w in self.weights.items()})
+        weights = pd.Series(dict(weights / weights.sum()) | {"all": 1.0}, name="weight").rename_axis("view")
         table = weights.to_frame().assign(matched=pd.Series(self.matching["found"]))
         table.attrs = {name: self.matching[name] for name in ("queries", "rivals")}
         return table

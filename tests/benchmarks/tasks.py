@@ -3,6 +3,7 @@
 import re
 import runpy
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -19,9 +20,10 @@ TASKS = {"soccer-reid": "top-1", "soccer-role": "accuracy", "mud-churn": "AUROC"
 PAGE = Path("docs/tasks.md")
 
 
-def tasks(data, folder):
+def tasks(data, folder, names=TASKS):
+    """A task's rows replace its earlier ones, and leave the others."""
     compare, rows = runpy.run_path(str(data / "tasks/score.py"))["compare"], []
-    for name in TASKS:
+    for name in names:
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as scratch:
                 task, work = data / "tasks" / name, Path(scratch)
@@ -33,7 +35,9 @@ def tasks(data, folder):
                 best = compare(task, predictions).iloc[0]
                 rows.append({"task": name + part, "metric": TASKS[name], "seed": seed, **best, **costs})
                 print(f"{name}{part}, seed {seed}: {best['ours']:.4f} against {best['peer']:.4f}", flush=True)
-    results = pd.DataFrame(rows)
+    earlier = pd.read_csv(folder / "tasks.csv").to_dict("records") if (folder / "tasks.csv").exists() else []
+    rows += [row for row in earlier if not row["task"].startswith(tuple(names))]
+    results = pd.DataFrame([row for name in TASKS for row in rows if row["task"].startswith(name)])
     results.to_csv(folder / "tasks.csv", index=False, float_format="%.5g")
     by_task = results.groupby(["task", "metric"], sort=False)
     scores = {
@@ -109,4 +113,4 @@ def _publish(name, table, folder):
         PAGE.write_text(block.sub(lambda found: found[1] + text + found[2], PAGE.read_text("utf-8")), "utf-8")
 
 
-SUITES = {"tasks": tasks, "segments": segments}
+SUITES = {"tasks": tasks, "segments": segments} | {name: partial(tasks, names=[name]) for name in TASKS}
