@@ -20,7 +20,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     for name in table:
         if name in bounded:
             ends = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-            columns[_title(name)] = [_interval(*row) for row in ends]
+            columns[_title(name)] = ["–" if name == "gain" and not row.any() else _interval(*row) for row in ends]
         elif name not in joined:
             spreads = table.get(f"{name}_sd", pd.Series(None, index=table.index))
             columns[_title(name)] = [
@@ -36,7 +36,7 @@ def _title(name: str) -> str:
 
 
 def _interval(value: float, low: float, high: float) -> str:
-    return "–" if pd.isna(value) or value == low == high == 0 else f"{value:.3f} ({low:.3f} to {high:.3f})"
+    return "–" if pd.isna(value) else f"{value:.3f} ({low:.3f} to {high:.3f})"
 
 
 def _cell(value: object, sd: float | None, printed: bool) -> str:

@@ -65,3 +65,5 @@ def test_a_bug_is_not_taken_for_a_reason(study):
 def test_an_interval_is_joined_to_its_value():
     table = pd.DataFrame({"auroc": [0.8], "auroc_low": [0.75], "auroc_high": [0.85], "price_low": [1], "kept": [True]})
     assert readable(table).to_dict("records") == [{"AUROC": "0.800 (0.750 to 0.850)", "Price low": "1", "Kept": "yes"}]
+    zeros = pd.DataFrame({name + end: [0.0] for name in ("top_1", "gain") for end in ("", "_low", "_high")})
+    assert readable(zeros).to_dict("records") == [{"Top-1": "0.000 (0.000 to 0.000)", "Gain": "–"}]
