@@ -165,7 +165,7 @@ class PlayerModel:
         from paperkit.players.predictor import Predictor
 
         rows, notes = read_labels(labels, log := self._conformed(log))
-        if kind is None and (outcome := Outcome.of(labels, log)) and outcome.measure == "total":
+        if kind is None and Outcome.of(labels, log, "total"):
             kind = "number"
         return Predictor(Learnt.fit(self, log, rows, kind, notes))
 

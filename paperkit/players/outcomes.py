@@ -121,12 +121,14 @@ class Outcome:
         return labels
 
     @classmethod
-    def of(cls, labels: object, log: EventLog) -> "Outcome | None":
+    def of(cls, labels: object, log: EventLog, measure: str | None = None) -> "Outcome | None":
         """How a frame of labels was made, if it was made here. `attrs` survive any edit, so the rows are checked."""
         if not (isinstance(labels, pd.DataFrame) and (plain := labels.attrs.get("outcome")) and "cutoff" in labels):
             return None
         parts: dict[str, Any] = {k: timedelta(seconds=v) if isinstance(v, float) else v for k, v in plain.items()}
         outcome = cls(**parts)
+        if measure not in (None, outcome.measure):  # spares the pass over the log
+            return None
         try:
             remade = outcome.labels(log, None if outcome.observe else labels["cutoff"].max(), quietly=True)
             return outcome if len(labels[list(remade)].merge(remade)) == len(labels) else None

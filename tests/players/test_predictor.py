@@ -116,6 +116,12 @@ def test_numbers_are_predicted_in_their_own_units(model, played, truth, shape):
     assert (found - values[100:]).abs().mean() < 0.25 * values.std()
 
 
+def test_future_sessions_are_a_number_though_they_look_like_codes(model, played):
+    sessions = pk.future_labels(played, "sessions", "4d", "5d")
+    assert set(sessions["label"]) == {0, 2}
+    assert "spearman" in model.fit_predictor(played, sessions).candidates
+
+
 def test_a_saved_predictor_scores_as_of_a_moment_with_no_training(predictor, played, frame, tmp_path, monkeypatch):
     predictor.save(tmp_path)
     monkeypatch.setattr("paperkit.training.loop.Loop.run", lambda *_: pytest.fail("it trained"))
