@@ -1,4 +1,4 @@
-"""The errors that are meant for users."""
+"""The errors that are meant for users, and the wording that messages share."""
 
 from collections.abc import Iterable
 
@@ -20,3 +20,8 @@ def listing(names: Iterable[object], most: int = 30) -> str:
     """Names for a message, quoted so that stray spaces show."""
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 seed` and `1,200 players`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

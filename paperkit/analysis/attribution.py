@@ -17,7 +17,7 @@ from torch import Tensor
 from paperkit.analysis.session_networks import SessionReader
 from paperkit.models.packing import to_device
 from paperkit.models.player_encoder import Events
-from paperkit.tokenizers.arrays import TokenArrays, offsets_of, owners_of, spans
+from paperkit.tokenizers.arrays import TokenArrays, batches_of, offsets_of, owners_of, spans
 from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.structured import MISSING
 from paperkit.training.fine_tuning import FineTuned
@@ -40,7 +40,7 @@ def attribute_sessions(reader: SessionReader, samples: np.ndarray) -> pd.DataFra
     labels, numbers = [f.name for f in tokenizer.categorical[1:]], [f.name for f in tokenizer.numerical]
     fields = np.array([TYPE, *labels, *numbers], object)
     firsts = offsets_of(np.array([feature.slots for feature in tokenizer.categorical]))[:-1]
-    for some in _pieces(samples, reader.rows(samples)[1]):
+    for some in (samples[places] for places in batches_of(reader.rows(samples)[1], _EVENTS_TOGETHER)):
         rows, lengths = reader.rows(some)
         output = partial(reader.log_odds, rows, lengths)
         present = np.hstack([tokens["categories"][rows][:, firsts] != MISSING, tokens["numbers"][rows] != 0])
@@ -60,7 +60,7 @@ def attribute_histories(
     names = np.array([TYPE, *(table.name for table in tokenizer.tables[1:])], object)
     firsts, scales = np.array([table.first for table in tokenizer.tables]), [scale.name for scale in tokenizer.scales]
     device, tables = networks[0][0].head.weight.device, []
-    for some in _pieces(np.arange(len(tokens.lengths)), tokens.lengths):
+    for some in batches_of(tokens.lengths, _EVENTS_TOGETHER):
         lengths = tokens.lengths[some]
         whole = Events.at(tokens, spans(tokens.offsets[some], lengths), lengths)
         parts = [(network, extras[some]) for network, extras in networks]
@@ -89,10 +89,6 @@ def _history_output(
         network.eval().encoder.gru.train()  # cuDNN gives gradients only then, and the GRU has no dropout
         outputs.append(network(network.encoder.style(whole), network.encoder.state(latest), extras))
     return (torch.stack(outputs).mean(0) * to_device(weights, gates.device)).sum(1)
-
-
-def _pieces(samples: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    return np.split(samples, np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // _EVENTS_TOGETHER)) + 1)
 
 
 def _table(

@@ -63,10 +63,8 @@ def embedding_drift(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     """One row. A linear model learns to tell a vector's period, and the distance is 2 AUROC − 1 on other players."""
     vectors, is_after = pd.concat([before, after]), np.repeat([0, 1], [len(before), len(after)])
     scaled = ((vectors - vectors.mean()) / vectors.std().clip(lower=1e-3)).to_numpy()
-    model, folds = (
-        LogisticRegression(C=0.02, max_iter=300, class_weight="balanced"),
-        GroupKFold(4, shuffle=True, random_state=0),
-    )
+    model = LogisticRegression(C=0.02, max_iter=300, class_weight="balanced")
+    folds = GroupKFold(4, shuffle=True, random_state=0)
     scores = cross_val_predict(model, scaled, is_after, groups=vectors.index, cv=folds, method="decision_function")
     # 3 standard errors, not 2.3: the folds share their training players, which widens the scatter.
     chance = 3 * np.sqrt((1 / len(before) + 1 / len(after)) / 3)

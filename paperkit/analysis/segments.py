@@ -19,9 +19,8 @@ def event_counts(log: EventLog, most: int = 200) -> pd.DataFrame:
 
 def behaviour_measures(log: EventLog, most: int = 20) -> pd.DataFrame:
     """For each player: activity, the share of each common event, each number's mean and small categories' shares."""
-    table = by_player(log, measure_definitions(log, most)).round(
-        9
-    )  # so that equal shares tie, however they were summed
+    # Rounded, so that equal shares tie however they were summed.
+    table = by_player(log, measure_definitions(log, most)).round(9)
     return table.loc[:, (table.nunique() > 1) & (table.notna().mean() >= 0.5)]
 
 

@@ -20,7 +20,7 @@ from paperkit.players.folders import check_replaceable
 from paperkit.players.loading import load
 from paperkit.players.model import PlayerModel
 from paperkit.players.outcomes import churn_labels
-from paperkit.players.outputs import write_by_player
+from paperkit.players.outputs import merge_pieces
 from paperkit.players.predictor import Predictor
 from paperkit.training import teams
 
@@ -73,16 +73,9 @@ def segment(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     learns = arguments.labels is not None or arguments.churn is not None
-    if arguments.observe is not None and arguments.churn is None:
-        raise PaperkitError("--observe goes with --churn, as in: --churn 10d --observe 5d")
-    if (arguments.kind or arguments.backtest) and not learns:
-        raise PaperkitError("--kind and --backtest go with --labels or --churn.")
-    if arguments.save is not None:
-        folder = check_replaceable(arguments.save)
-        if Path(arguments.out).expanduser().resolve().is_relative_to(folder):
-            raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
+    folder = _check_prediction(arguments, learns)
     model, predictor, log = _open(arguments)
-    if predictor is None and arguments.save is not None and folder == Path(arguments.model).expanduser().resolve():
+    if predictor is None and folder == Path(arguments.model).expanduser().resolve():
         raise PaperkitError("--save names the model itself, which would be lost. Name another folder.")
     if learns:
         known = up_to(log, arguments.as_of)[0]
@@ -103,12 +96,21 @@ def predict(arguments: Namespace) -> None:
     _write([predictor.explain(log, arguments.as_of)], arguments.out)
     if arguments.backtest:
         table = predictor.backtest(known, labels)
-        print(
-            "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after.".format(
-                **table.attrs
-            )
-        )
+        told = "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after."
+        print(told.format(**table.attrs))
         _show(table)
+
+
+def _check_prediction(arguments: Namespace, learns: bool) -> Path | None:
+    """Returns the folder to save the predictor in, if one is named."""
+    if arguments.observe is not None and arguments.churn is None:
+        raise PaperkitError("--observe goes with --churn, as in: --churn 10d --observe 5d")
+    if (arguments.kind or arguments.backtest) and not learns:
+        raise PaperkitError("--kind and --backtest go with --labels or --churn.")
+    folder = None if arguments.save is None else check_replaceable(arguments.save)
+    if folder and Path(arguments.out).expanduser().resolve().is_relative_to(folder):
+        raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
+    return folder
 
 
 def _open(arguments: Namespace) -> tuple[PlayerModel, Predictor | None, EventLog]:
@@ -135,7 +137,7 @@ def _check_writable(path: Path, inputs: list[Path]) -> None:
 
 
 def _write(pieces: Iterable[pd.DataFrame], name: str) -> None:
-    print(f"Wrote {write_by_player(pieces, Path(name).expanduser().resolve()):,} players to {name}")
+    print(f"Wrote {merge_pieces(pieces, Path(name).expanduser().resolve()):,} players to {name}")
 
 
 def _show(table: pd.DataFrame) -> None:

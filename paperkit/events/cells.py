@@ -5,21 +5,8 @@ from collections.abc import Callable
 import polars as pl
 
 _SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
-_MISSING = [
-    "",
-    "NULL",
-    "null",
-    "Null",
-    "(null)",
-    "N/A",
-    "n/a",
-    "NaN",
-    "nan",
-    "NaT",
-    "<NA>",
-    "\\N",
-    *_SPREADSHEET_ERRORS,
-]
+_MISSING = ["", "NULL", "null", "Null", "(null)", "N/A", "n/a", "NaN", "nan", "NaT", "<NA>", "\\N"]
+_MISSING += _SPREADSHEET_ERRORS
 NOTHING = ["NA", "None", "undefined", "-", "?"]  # missing among ids, times and numbers, but real among categories
 _TRUTHS = {spelling: word for word in ("true", "false") for spelling in (word.upper(), word.title())}
 _LIST_ITEM = r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,\[\]][^,\[\]]*"""

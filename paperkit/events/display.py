@@ -4,6 +4,7 @@ import html
 import re
 from typing import TYPE_CHECKING, Any
 
+from paperkit.errors import counted
 from paperkit.events.fields import MODELLED
 from paperkit.events.layouts import LAYOUTS, Layout
 
@@ -63,7 +64,7 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
         rows.append((titles.get(role, f"{role.title()} column"), ", else ".join(names) or "none"))
     zone = f" (times with no zone were read as {told.timezone})" if told.timezone else ""
     rows += [
-        ("Events", f"{summary['events']:,} of {summary['event_types']:,} type{'s' * (summary['event_types'] != 1)}"),
+        ("Events", f"{summary['events']:,} of {counted(summary['event_types'], 'type')}"),
         ("Players", f"{summary['players']:,}" + " (a selection; the counts of rows are the source's)" * log.is_view),
         ("Sessions", f"{summary['sessions']:,}, split at gaps of {told.session_gap}"),
         ("Time span", f"{summary['start']} to {summary['end']}{zone}"),

@@ -1,6 +1,7 @@
 """Raw tables to the files of an EventLog, with a count of every row that was not kept."""
 
 import unicodedata
+from collections import Counter
 from dataclasses import asdict
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,7 +13,7 @@ from paperkit.errors import PaperkitError, listing
 from paperkit.events import stages
 from paperkit.events.census import OWNER
 from paperkit.events.fields import MODELLED, PERSONAL, Field, infer_fields
-from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, join_tables
+from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
 from paperkit.events.journal import Journal
 from paperkit.events.partitions import deal, write_partitions
 from paperkit.events.sources.tables import Table
@@ -59,13 +60,23 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
         "delivered again": counts["redelivered"],
         "no time in any of the player's rows": counts["never timed"],
     }
-    report = {
-        "layout": joined.roles[0].layout.name,
+    report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, journal)
+    report |= {"event_counts": event_counts, "fields_per_event": _fields_per_event(retained, fields)}
+    return {"report": report, "fields": [asdict(field) for field in fields]}
+
+
+def _of_tables(joined: Joined) -> dict[str, Any]:
+    main, columns = joined.roles[0], joined.columns
+    return {
+        "layout": main.layout.name,
         "tables": len(joined.roles),
         "columns": {role: names[0] if len(names) == 1 else names for role, names in columns.items()},
-        "columns_differ": any(roles["player"] != joined.roles[0]["player"] for roles in joined.roles)
-        or len(columns["time"]) > 1,
-        "rows": total,
+        "columns_differ": len(columns["time"]) > 1 or any(own["player"] != main["player"] for own in joined.roles),
+    }
+
+
+def _of_rows(dropped: dict[str, int], counts: Counter[str], journal: Journal) -> dict[str, Any]:
+    return {
         "dropped": {reason: count for reason, count in dropped.items() if count},
         "events_without_time": counts["untimed"],
         "identical_rows": counts["identical"],
@@ -73,10 +84,7 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
         "skipped_lines": dict(journal.skipped_lines),
         "skipped_files": journal.skipped_files,
         "notes": journal.notes,
-        "event_counts": event_counts,
-        "fields_per_event": _fields_per_event(retained, fields),
     }
-    return {"report": report, "fields": [asdict(field) for field in fields]}
 
 
 def _nothing_in(label: str, tables: list[Table], journal: Journal) -> PaperkitError:

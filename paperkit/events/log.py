@@ -34,8 +34,10 @@ class EventLog:
         self.report: dict[str, Any] = stored["report"]
         self.description = Description(**stored["description"])
         self.fields = [Field(**field) for field in stored["fields"]]
-        self.players = pl.read_parquet(folder / PLAYERS, glob=False).drop("partition")
-        self._source = self._shelf = Shelf.open(folder)  # a sample can have a shelf of its own
+        players = pl.read_parquet(folder / PLAYERS, glob=False)
+        self.players = players.drop("partition")
+        self._source = Shelf(folder, players.select("player", "partition"))
+        self._shelf = self._source  # a sample can have one of its own
         self._folder, self._reread = folder, reread
         self._cutoffs: pl.DataFrame | None = None
         self._starts: pl.DataFrame | None = None

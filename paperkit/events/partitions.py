@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def write_partitions(piles: list[pl.LazyFrame], gap: timedelta, folder: Path) ->
     def write(number: int) -> tuple[pl.DataFrame, Counter[str]]:
         counts: Counter[str] = Counter()
         ordered = _order(piles[number].collect(), gap, counts)
-        write_partition(ordered, folder, number)
+        _write_partition(ordered, folder, number)
         players = ordered.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
         return players.with_columns(partition=number), counts
 
@@ -62,7 +63,16 @@ def write_partitions(piles: list[pl.LazyFrame], gap: timedelta, folder: Path) ->
     return table, sum(counts, Counter())
 
 
-def write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
+def copy_partitions(frames: Iterable[pl.DataFrame], folder: Path) -> pl.DataFrame:
+    """Writes frames of whole players that are sorted already. Returns each `player`'s `partition`."""
+    homes = []
+    for number, events in enumerate(frames):
+        _write_partition(events, folder, number)
+        homes.append(events.select(pl.col("player").unique(maintain_order=True), partition=number))
+    return pl.concat(homes)
+
+
+def _write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
     events.write_parquet(folder / f"part-{number:05}.parquet", compression="lz4", statistics=False)
 
 

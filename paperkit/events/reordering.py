@@ -13,7 +13,7 @@ import polars as pl
 from paperkit import store
 from paperkit.events.fields import Field
 from paperkit.events.log import EventLog
-from paperkit.events.partitions import PLAYERS, write_partition
+from paperkit.events.partitions import PLAYERS, copy_partitions
 
 CLIENT = "client clock"
 _UPLOAD, _UNSTAMPED = 8, 0.1
@@ -64,11 +64,9 @@ def _rewritten(
     fingerprint = store.digest(log.fingerprint, settings, store.source_digest("events/*.py"))
 
     def build(folder: Path) -> None:
-        homes = []
-        for number, events in enumerate(log.partitions()):
-            write_partition(change(events, np.random.default_rng(number)), folder, number)
-            homes.append(events.select(pl.col("player").unique(), partition=number))
-        log.players.join(pl.concat(homes), on="player", maintain_order="left").write_parquet(folder / PLAYERS)
+        changed = (change(events, np.random.default_rng(number)) for number, events in enumerate(log.partitions()))
+        homes = copy_partitions(changed, folder)
+        log.players.join(homes, on="player", maintain_order="left").write_parquet(folder / PLAYERS)
         log.raw_sample().write_parquet(folder / "raw_sample.parquet")
         about = {"description": asdict(log.description), "report": log.report, "fields": [*map(asdict, fields)]}
         store.write_json(folder / "log.json", {"fingerprint": fingerprint, **about})

@@ -18,10 +18,6 @@ class Shelf:
     folder: Path
     homes: pl.DataFrame  # `player` and `partition`
 
-    @classmethod
-    def open(cls, folder: Path) -> Self:
-        return cls(folder, pl.read_parquet(folder / partitions.PLAYERS, glob=False).select("player", "partition"))
-
     def files(self) -> list[pl.LazyFrame]:
         return [pl.scan_parquet(path, glob=False) for path in sorted(self.folder.glob("part-*.parquet"))]
 
@@ -38,13 +34,11 @@ class Shelf:
         """A shelf in the store with just these frames of whole players, joined into files of the usual size."""
 
         def build(folder: Path) -> None:
-            homes = []
-            for number, events in enumerate(_joined(frames)):
-                partitions.write_partition(events.sort("player", maintain_order=True), folder, number)
-                homes.append(events.select(pl.col("player").unique().sort(), partition=number))
-            pl.concat(homes).write_parquet(folder / partitions.PLAYERS)
+            ordered = (events.sort("player", maintain_order=True) for events in _joined(frames))
+            partitions.copy_partitions(ordered, folder).write_parquet(folder / partitions.PLAYERS)
 
-        return self.open(store.entry(f"cache/samples/{store.digest(self.folder.name, key)}", build))
+        folder = store.entry(f"cache/samples/{store.digest(self.folder.name, key)}", build)
+        return type(self)(folder, pl.read_parquet(folder / partitions.PLAYERS, glob=False))
 
 
 def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from paperkit.errors import counted
+
 
 @dataclass(frozen=True, kw_only=True)
 class LongformerShape:
@@ -18,7 +20,7 @@ class LongformerShape:
     residual_scale: float = 1.0  # shrinks the first weights that write to the residual stream
 
     def __str__(self) -> str:
-        return f"{self.layers} layers × {self.width}"
+        return f"{counted(self.layers, 'layer')} × {self.width}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class StructformerShape:
     pre_norm: bool = False  # normalise each branch's input, and not the sum after it
 
     def __str__(self) -> str:
-        return f"{self.layers} layer{'s' * (self.layers > 1)} × {self.width}"
+        return f"{counted(self.layers, 'layer')} × {self.width}"
 
 
 @dataclass(frozen=True, kw_only=True)

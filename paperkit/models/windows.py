@@ -42,9 +42,8 @@ class Windows:
         if asking is not None:
             query, *picks = _deal(asking, query)
         slots = (np.maximum(query - reach, start[query]), np.minimum(query + reach, end[query] - 1), start[query])
-        lowest, highest, cls_slot = to_device((np.stack(slots) - origin).clip(min=0).astype(np.int32), device)[
-            ..., None
-        ]
+        in_chunk = (np.stack(slots) - origin).clip(min=0).astype(np.int32)
+        lowest, highest, cls_slot = to_device(in_chunk, device)[..., None]
         slot = torch.arange(K, dtype=torch.int32, device=device)
         allowed = (slot >= lowest) & (slot <= highest)
         if global_attention:

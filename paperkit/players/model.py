@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from sklearn.preprocessing import normalize
 
 from paperkit import store
@@ -19,12 +18,13 @@ from paperkit.analysis.segments import behaviour_measures
 from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import EventLog
-from paperkit.events.splits import draws, split_players
+from paperkit.events.splits import split_players
 from paperkit.players import folders
 from paperkit.players.encoders import ENCODERS, HELD_OUT
 from paperkit.players.notices import notify
 from paperkit.players.outcomes import Outcome
 from paperkit.players.schema import Schema, checked, describe_unseen
+from paperkit.players.seen import Seen
 from paperkit.players.segmentation import Segmentation
 from paperkit.players.space import Space
 from paperkit.players.views import Viewer, pieces, player_index
@@ -37,25 +37,6 @@ if TYPE_CHECKING:
 
 FEWEST_PLAYERS = 20
 _MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
-
-
-@dataclass(frozen=True)
-class Seen:
-    """Each training player's last event, to tell later whether a label's window was trained on. Ids are hashed."""
-
-    players: np.ndarray
-    microseconds: np.ndarray
-
-    @classmethod
-    def of(cls, log: EventLog) -> Self:
-        spans = log.spans()
-        return cls(draws(spans["player"], "seen"), spans["last"].dt.epoch("us").to_numpy())
-
-    def past(self, cutoffs: pl.DataFrame) -> bool:
-        """Whether any player was seen at or after their own cutoff, or anyone at or after the latest."""
-        limits = cutoffs["cutoff"].dt.epoch("us").to_numpy()
-        _, ours, theirs = np.intersect1d(self.players, draws(cutoffs["player"], "seen"), return_indices=True)
-        return bool((self.microseconds[ours] >= limits[theirs]).any() or self.microseconds.max() >= limits.max())
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from paperkit import store
 _BLOCK = 50_000  # players
 
 
-def write_by_player(pieces: Iterable[pd.DataFrame], path: Path) -> int:
+def merge_pieces(pieces: Iterable[pd.DataFrame], path: Path) -> int:
     """Each piece is indexed by player. `path` is a .csv or .parquet file. Returns the number of players."""
     with store.replacing(path) as scratch, tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         spooled = dict(_spool(pieces, Path(folder)))

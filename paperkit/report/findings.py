@@ -28,10 +28,8 @@ def claims_by_log(findings: pd.DataFrame, only: tuple[str, ...] = ()) -> str:
     logs, by_claim = list(findings["data"].unique()), dict(tuple(findings.groupby("claim", sort=False)))
     rows = [["Claim", *([] if only else ["Needs"]), *map(escape_markdown, logs)]]
     for claim in (claim for claim in only or by_claim if claim in by_claim):
-        first, cells = (
-            by_claim[claim].iloc[0],
-            {row.data: _cell(row, bool(only)) for row in by_claim[claim].itertuples()},
-        )
+        first = by_claim[claim].iloc[0]
+        cells = {row.data: _cell(row, bool(only)) for row in by_claim[claim].itertuples()}
         needs = [f"{row.side} {row.threshold:g}" for row in by_claim[claim].dropna().itertuples()] or ["–"]
         where = "" if only else f" ({_SHORT.get(first['paper'], first['paper'])} §{first['section']})"
         rows.append(

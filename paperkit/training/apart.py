@@ -3,20 +3,18 @@
 import os
 import threading
 import time
-import warnings
 from importlib import import_module
 from typing import Any
 
 import loky
 
+from paperkit.training.scheduling import quiet_restarts
+
 
 def forests(function: str, *arguments: Any) -> Any:
     pool = loky.get_reusable_executor(1, timeout=30, initializer=_follow, initargs=(os.getpid(),))
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "A worker (stopped|was restarted)"
-            )  # loky replaces one that has grown or idled
+        with quiet_restarts():
             return pool.submit(_call, function, arguments).result()
     except KeyboardInterrupt:
         pool.shutdown(kill_workers=True)

@@ -17,10 +17,8 @@ from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.training.teams import ALONE, Team
 
-_SECONDS, _MOST_SHARE = (
-    30.0,
-    0.05,
-)  # between two checkpoints, unless writing would take more than this share of the time
+_SECONDS = 30.0  # between two checkpoints
+_MOST_SHARE = 0.05  # of the time goes to writing them
 _STATE, _CHECKSUM, _TENSOR = "state.json", "sha256", "$tensor"
 
 

@@ -11,9 +11,9 @@ from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 from paperkit.errors import PaperkitError
+from paperkit.training.scheduling import Trainer
 from paperkit.training.spec import RunSpec
 
-Trainer = Callable[[RunSpec, Callable[[float], None]], None]  # takes a spec, and reports the share done
 _ADDRESS = "PAPERKIT_LEAD"
 
 

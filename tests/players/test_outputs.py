@@ -20,7 +20,7 @@ def table():
 def test_pieces_in_any_order_become_one_sorted_file(table, suffix, tmp_path, monkeypatch):
     monkeypatch.setattr(outputs, "_BLOCK", 7)
     path = tmp_path / f"out{suffix}"
-    assert outputs.write_by_player([table[:1], table[1:30], table[30:]], path) == 45
+    assert outputs.merge_pieces([table[:1], table[1:30], table[30:]], path) == 45
     pd.testing.assert_frame_equal(READERS[suffix](path), table.sort_index().reset_index())
     assert list(tmp_path.iterdir()) == [path]
 
@@ -32,5 +32,5 @@ def test_a_piece_that_fails_leaves_the_earlier_file(table, tmp_path):
 
     (path := tmp_path / "out.csv").write_text("earlier")
     with pytest.raises(KeyboardInterrupt):
-        outputs.write_by_player(pieces(), path)
+        outputs.merge_pieces(pieces(), path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError, counted, listing
 from paperkit.events.description import Description
 from paperkit.events.journal import Journal
 from paperkit.events.layouts import LAYOUTS
@@ -151,7 +151,7 @@ class _Grid:
         width = len(self._columns)
         may_be_short = self._is_sheet or (self._trimmed and len(cells) > 1)
         if "".join(cells[width:]).strip() or (len(cells) < self._least and not may_be_short):
-            cause = f"has {len(cells):,} cell{'s' * (len(cells) > 1)} under a header of {width}"
+            cause = f"has {counted(len(cells), 'cell')} under a header of {width}"
             self._journal.broken(self._name, line, cause + ", as in a truncated file" * (len(cells) < width))
             return False
         if len(cells) < self._least and not self._is_sheet:
