@@ -53,7 +53,7 @@ ifneq ($(CLONE),)
 	@echo "make test          lint, types, unit tests, and every notebook at the smoke profile"
 	@echo "make test-faults   kill paperkit fit and make reproduce at 20 moments each, and compare the reruns"
 	@echo "make test-install  install the last commit in each documented way, and use it; ONLY= picks ways"
-	@echo "make test-lab      step through a notebook in JupyterLab, in Chromium"
+	@echo "make test-lab      drive JupyterLab in Chromium, and run each notebook alone and its cells again"
 	@echo "make bench         time us against the plain implementations, into figures/bench; ONLY= picks cases"
 	@echo "    ONLY=tasks         score PlayerModel on the four reference tasks"
 	@echo "    ONLY=scale         time and memory for up to a million players"
@@ -107,7 +107,7 @@ test-install: $(READY)
 
 test-lab: $(READY)
 	"$(PY)" -m pip install --quiet -e ".[browser]"
-	"$(PY)" -m pytest tests/outside/test_lab.py
+	"$(PY)" -m pytest tests/outside/test_lab.py tests/outside/test_stepping.py -k "$$PK_ONLY"
 
 bench: $(READY)
 	@"$(PY)" -m tests.benchmarks "$$PK_ONLY"

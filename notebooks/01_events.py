@@ -28,7 +28,7 @@ import polars as pl
 import seaborn as sns
 
 from paperkit.analysis.disorder import clock_disorder
-from paperkit.errors import require
+from paperkit.errors import counted, require
 from paperkit.report.theme import COLOURS, card, shorten, wrap
 from paperkit.study import Study
 
@@ -89,7 +89,7 @@ with study.artifact("player2vec_fig1") as artifact:
     sns.scatterplot(x="place", y="session", data=strip, palette=palette, s=170, ax=top, **by_kind)
     top.legend(top.get_legend_handles_labels()[0], [shorten(k, 24) for k in kinds], loc=(1.01, 0), markerscale=0.7)
     spans = sessions.filter(pl.col("player") == player).head(3)
-    labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{n:,} event{'s' * (n > 1)}" for _, s, start, _, n in spans.rows()]
+    labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{counted(n, 'event')}" for _, s, start, _, n in spans.rows()]
     top.set_yticks(range(spans.height), labels)
     top.set(xlabel="Place in the session (up to 24 shown)", ylabel=None, ylim=(spans.height - 0.5, -0.6), xlim=(0, 25))
     top.scatter(circled + 1, 0, s=480, facecolors="none", edgecolors="black")
@@ -112,9 +112,8 @@ def histogram(values, panel):
     edges = np.arange(0, top + (width := -(-top // 40)), width)
     observed = np.histogram(values, edges + 0.5)[0] / len(values)
     geometric = -np.diff((1 - 1 / values.mean()) ** edges)
-    return pd.DataFrame(
-        {"panel": panel, "from": edges[:-1] + 1, "to": edges[1:], "share": observed, "geometric": geometric}
-    )
+    bins = {"panel": panel, "from": edges[:-1] + 1, "to": edges[1:]}
+    return pd.DataFrame(bins | {"share": observed, "geometric": geometric})
 
 
 lengths = histogram(sessions["events"].to_numpy(), "a")

@@ -52,9 +52,8 @@ study = Study(data, profile, settings, notebook="02_tokenization")
 log = study.log("player2vec")
 documents = study.profile.player2vec.prepare(log)
 text_tokenizer, description = documents.tokenizer, log.description
-documents.tokens.samples.group_by("split").agg(players=pl.len(), tokens=pl.col("length").sum()).sort(
-    "split"
-).to_pandas()
+by_split = documents.tokens.samples.group_by("split").agg(players=pl.len(), tokens=pl.col("length").sum())
+by_split.sort("split").to_pandas()
 
 # %% [markdown]
 # The whole log went through the five stages below. To watch them, we take four raw rows of one player, as varied as we
@@ -156,9 +155,8 @@ layer = EventTokens(features_of(structured), shape.category_width, shape.width).
 
 # %%
 session = sessions.tokens.samples.sort((pl.col("length").cast(int) - 12).abs(), "player", "session").row(0, named=True)
-events = (
-    study.log("structformer").select([session["player"]]).scan().filter(session=session["session"]).head(12).collect()
-)
+history = study.log("structformer").select([session["player"]]).scan()
+events = history.filter(session=session["session"]).head(12).collect()
 _, arrays = structured.encode(events)
 A = layer.matrix(torch.tensor(arrays["categories"]), torch.tensor(arrays["numbers"])).numpy()
 W = layer.W.weight.T.numpy()

@@ -29,7 +29,7 @@ from transformers import AutoTokenizer
 
 from paperkit.analysis.baselines import token_baselines
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, model_sizes, over_seeds
-from paperkit.errors import require
+from paperkit.errors import counted, require
 from paperkit.models.longformer import Longformer
 from paperkit.study import Study
 from paperkit.tokenizers.text import MASK, Role
@@ -134,11 +134,10 @@ with study.artifact("player2vec_curves") as artifact:
         ax.set(xlabel="Step", ylabel=label)
     axes[1].sharey(axes[0])
     axes[0].legend(title=None)
+    sizes = ", ".join(f"{name} is {shape}" for name, shape in recipe.sizes.items())
     caption = (
-        f"Masked language modelling during training: mean and standard deviation over {len(recipe.seeds)} seeds. "
-        "Validation is a fixed subset of the tokens in Table 2. Sizes: "
-        + ", ".join(f"{name} is {shape}" for name, shape in recipe.sizes.items())
-        + "."
+        "Masked language modelling during training: mean and standard deviation over "
+        f"{counted(len(recipe.seeds), 'seed')}. Validation is a fixed subset of the tokens in Table 2. Sizes: {sizes}."
     )
     artifact.figure(figure, history, caption, runs)
 
@@ -160,7 +159,7 @@ with study.artifact("player2vec_table2") as artifact:
     diverged = sorted({run.spec.name for run in runs if has_collapsed(run)})
     caption = (
         f"Masked language modelling on the same {masked:,} masked tokens of validation players: mean ± sd over "
-        f"{len(recipe.seeds)} seeds. The paper's values are for its own sizes and private data."
+        f"{counted(len(recipe.seeds), 'seed')}. The paper's values are for its own sizes and private data."
         + (f" Diverged: {', '.join(diverged)}." if diverged else "")
     )
     artifact.table(study.beside_paper(scores, "player2vec_table2"), caption, runs)

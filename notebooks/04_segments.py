@@ -74,9 +74,8 @@ def project(vectors):
     """The principal components, and their t-SNE map."""
     components = PCA(min(recipe.components, *vectors.shape), svd_solver="full").fit_transform(vectors)
     start = "pca" if components.shape[1] > 1 else "random"
-    return components, TSNE(perplexity=min(30, (len(vectors) - 1) / 3), init=start, random_state=0).fit_transform(
-        components
-    )
+    tsne = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), init=start, random_state=0)
+    return components, tsne.fit_transform(components)
 
 
 def cluster(points):
@@ -105,9 +104,8 @@ with study.artifact("player2vec_segments") as artifact:
     require(has_clusters, why_not)
     names = segments.name_clusters(measures, clusters)
     telling = segments.telling_measures(measures, clusters, 8)
-    table = pd.concat(
-        [names, clusters.value_counts().rename("players"), measures[telling].groupby(clusters).mean()], axis=1
-    )
+    means = measures[telling].groupby(clusters).mean()
+    table = pd.concat([names, clusters.value_counts().rename("players"), means], axis=1)
     caption = (
         f"The clusters of Figure 4, from {recipe.largest} ({run.spec.model}), with each one's mean on the measures "
         "that best set them apart."
@@ -127,6 +125,7 @@ def draw_map(ax):
     ax.legend(title="Cluster (players)", alignment="left", loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2.2)
 
 
+# %%
 def draw_profiles(panel, shares):
     axes = panel.subplots(-(-len(names) // 4), min(4, len(names)), sharex=True, sharey=True, squeeze=False)
     colours = ["#2166AC", "#A6CEE3", "#FDC98A", "#D55E00", "#DDDDDD"]

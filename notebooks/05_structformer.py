@@ -19,6 +19,7 @@
 
 # %%
 import os
+from collections import Counter
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -27,7 +28,7 @@ import seaborn as sns
 
 from paperkit.analysis.baselines import constant_baseline
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, model_sizes, over_seeds
-from paperkit.errors import Unsupported, require
+from paperkit.errors import Unsupported, counted, require
 from paperkit.events.labels import class_names, classify, fit_cuts, session_counts
 from paperkit.report.theme import COLOURS, shorten
 from paperkit.study import Study
@@ -106,9 +107,8 @@ with study.artifact("structformer_fig2") as artifact:
 
 # %%
 types = sessions.tokenizer.categorical[0].values[:12]
-counts = pd.DataFrame(
-    event_counts(sessions.tokens, sessions.tokenizer, training.index.to_numpy())[:, 1:13], columns=types
-)
+by_type = event_counts(sessions.tokens, sessions.tokenizer, training.index.to_numpy())  # unseen types first
+counts = pd.DataFrame(by_type[:, 1 : 1 + len(types)], columns=types)
 counts = counts.loc[:, counts.std() > 0]
 label = classify(training["count"], cuts["multiclass"])
 TARGET = "Sessions of the player"
@@ -195,15 +195,13 @@ def results(task):
     """The table's rows, and the end of its caption."""
     require(task in runs, skipped.get(task))
     table = model_sizes(runs[task]).merge(over_seeds(final_metrics(runs[task])))
-    collapsed = (
-        pd.Series([has_collapsed(run) for run in runs[task]]).groupby([run.spec.name for run in runs[task]]).sum()
-    )
+    collapsed = Counter(run.spec.name for run in runs[task] if has_collapsed(run))
     table["collapsed_seeds"] = table["model"].map(collapsed).astype("Int64")
     constant = constant_baseline(sessions, runs[task][0].spec.objective)
     scored = samples["player"][runs[task][-1].predictions()["samples"]]
     method = (
-        f"Mean ± sd over {len(recipe.seeds)} seeds, on {len(scored):,} sessions of {scored.nunique():,} validation "
-        "players. A seed has collapsed if it diverged or predicts only one class."
+        f"Mean ± sd over {counted(len(recipe.seeds), 'seed')}, on {len(scored):,} sessions of "
+        f"{scored.nunique():,} validation players. A seed has collapsed if it diverged or predicts only one class."
     )
     return pd.concat([constant, table], ignore_index=True)[table.columns], method
 
@@ -267,7 +265,7 @@ for number, (panels, task, family) in enumerate(appendix, start=4):
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)
         caption = (
             f"{family}, {TASKS[task]} classification: {'loss' if panels is LOSSES else 'metric'} curves, with mean and "
-            f"standard deviation over {len(recipe.seeds)} seeds, "
+            f"standard deviation over {counted(len(recipe.seeds), 'seed')}, "
             f"on up to {recipe.optimisation.curve_samples:,} validation sessions."
         )
         artifact.figure(figure, history, caption, drawn)

@@ -41,7 +41,7 @@ from paperkit.analysis.metrics import curves, final_metrics
 from paperkit.analysis.run_scores import session_score, token_score
 from paperkit.analysis.segments import event_counts
 from paperkit.analysis.verdicts import FAILS, VERDICTS, Claims
-from paperkit.errors import Unsupported, require
+from paperkit.errors import Unsupported, counted, require
 from paperkit.events.labels import classify, session_counts
 from paperkit.study import Study
 from paperkit.tokenizers.text import Role
@@ -152,6 +152,7 @@ vectors = {
 }
 
 
+# %%
 def cluster(vectors, rng):
     """Notebook 04's recipe on a random three quarters: each player's cluster, and the principal components."""
     some = vectors.dropna().sample(frac=0.75, random_state=rng)
@@ -215,7 +216,7 @@ with study.artifact("claims_clusters", "player2vec") as artifact:
     caption = (
         f"The paper's clusters, on three quarters of {len(players):,} players, at {large[0].spec.model}. Stability and "
         "personas are adjusted Rand indices, and separation is the silhouette in PCA space, with 95% intervals over "
-        f"players and {len(large)} seeds."
+        f"players and {counted(len(large), 'seed')}."
     )
     artifact.table(pd.DataFrame([{"model": name, **row} for name, row in rows.items()]), caption, large)
 
@@ -282,9 +283,8 @@ for words, name in (
 with claims.test(SF, "3.1", "A split by session would not raise the score") as claim:
     leaked = f"{SMALL}, leaked"
     gain = score(leaked) - session_score(runs(SMALL), among=runs(leaked)[0])
-    claim.below(
-        0.01, gain, "AUROC on the same sessions, with other sessions of their players in training minus without"
-    )
+    measure = "AUROC on the same sessions, with other sessions of their players in training minus without"
+    claim.below(0.01, gain, measure)
 
 with claims.test(SF, "3.3", "The median over players gives balanced classes") as claim:
     require(cuts := replace(recipe, weighting="players").cuts(sessions, "binary"), "Session counts never vary.")
@@ -340,7 +340,7 @@ with study.artifact("claims_sessions", "structformer") as artifact:
             rows.append({"model": name, "size": str(runs(name)[0].spec.model), **score(name).columns("auroc"), **gain})
     caption = (
         "The binary task, with its controls. Gain is over LightGBM on event counts, and intervals are 95%, over "
-        f"players and {len(recipe.seeds)} seeds. The later variant has labels of its own."
+        f"players and {counted(len(recipe.seeds), 'seed')}. The later variant has labels of its own."
     )
     artifact.table(pd.DataFrame(rows), caption, finished)
 
@@ -351,12 +351,11 @@ with study.artifact("claims_sessions", "structformer") as artifact:
 table = claims.table()
 assert len(table) >= 15 and set(table["verdict"]) <= set(VERDICTS)
 with study.artifact("claims", "player2vec", "structformer") as artifact:
+    planted = " The simulator plants the shapes of its log, its surplus fields and its disorder." * study.is_simulated
     caption = (
         "Each claim in our words, tested on this data and at this profile's model sizes, which says nothing about the "
         f"authors' own runs. Intervals are 95%, over players and seeds: {len(text.seeds)} for player2vec, and "
-        f"{len(recipe.seeds)} for Structformer."
-        + " The simulator plants the shapes of its log, its surplus fields and its disorder."
-        * study.is_simulated
+        f"{len(recipe.seeds)} for Structformer.{planted}"
     )
     artifact.table(table, caption, [*both, *finished])
 

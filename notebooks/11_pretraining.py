@@ -33,6 +33,7 @@ from paperkit.analysis.baselines import constant_baseline
 from paperkit.analysis.embeddings import POOLINGS, embed_log
 from paperkit.analysis.metrics import curves
 from paperkit.analysis.run_scores import session_score
+from paperkit.errors import counted
 from paperkit.players.encoders import StructuredEncoder, pretraining_spec
 from paperkit.players.rivals import probe
 from paperkit.players.transfer import Transfer
@@ -59,7 +60,7 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 study = Study(data, profile, settings, notebook="11_pretraining")
 sweeps, recipe = study.profile.sweeps, study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
-fitted, findings = len(sessions.tokens.in_split("fit")), []
+fitted, findings = len(sessions.tokens.in_split("fit")), {}
 
 
 def operations(spec):
@@ -90,7 +91,7 @@ def token_variants():
             yield name, cost * min(size, fitted) * varied.optimisation.most_steps / 1e9, varied
 
 
-OVER = f"with 95% intervals over players and {len(sweeps.seeds)} seeds"
+OVER = f"with 95% intervals over players and {counted(len(sweeps.seeds), 'seed')}"
 
 # %%
 with study.artifact("pretraining_tokens", "structformer") as artifact:
@@ -112,7 +113,7 @@ with study.artifact("pretraining_tokens", "structformer") as artifact:
     )
     artifact.figure(figure, table, caption, [run for runs in groups for run in runs])
     lead = (scores[len(scores) // 2 - 1] - scores[-1]).interval
-    findings.append(f"At the largest budget, structured tokens lead text by {lead:+.3f} AUROC.")
+    findings[artifact.name] = f"At the largest budget, structured tokens lead text by {lead:+.3f} AUROC."
 
 # %% [markdown]
 # ## Tasks to transfer to
@@ -137,6 +138,7 @@ OBJECTIVES = {
 }
 
 
+# %%
 @cache
 def pretrained():
     specs = []
@@ -151,12 +153,8 @@ def pretrained():
 def probed(vectors, count, seed, only_linear=True):
     """The set-aside players' chances in each task, from `count` labelled players' vectors."""
     labels, tested = transfer().labelled(count, seed), transfer().tested
-    return pd.DataFrame(
-        {
-            task: probe(vectors, known.dropna().astype(int), tested, seed, only_linear=only_linear)
-            for task, known in labels.items()
-        }
-    )
+    known = {task: answers.dropna().astype(int) for task, answers in labels.items()}
+    return pd.DataFrame({task: probe(vectors, known[task], tested, seed, only_linear=only_linear) for task in known})
 
 
 @cache
@@ -164,19 +162,16 @@ def frozen(name, seed):
     return transfer().embed(StructuredEncoder.of(pretrained()[name][sweeps.seeds.index(seed)]).network)
 
 
+# %%
 def compared(vectors, baseline):
     """A row for each function from a seed to vectors: a linear probe's score on all labels, and its gain."""
     chances = {name: [probed(of(seed), None, seed) for seed in sweeps.seeds] for name, of in vectors.items()}
     scores = {name: transfer().score(found) for name, found in chances.items()}
-    rows = [
-        {
-            "model": name,
-            **score.columns("auroc"),
-            **({} if name == baseline else (score - scores[baseline]).columns("gain")),
-        }
-        | {task: transfer().score([each[[task]] for each in chances[name]]).value for task in transfer().labels}
-        for name, score in scores.items()
-    ]
+    rows = []
+    for name, score in scores.items():
+        gain = {} if name == baseline else (score - scores[baseline]).columns("gain")
+        by_task = {task: transfer().score([each[[task]] for each in chances[name]]).value for task in transfer().labels}
+        rows.append({"model": name, **score.columns("auroc"), **gain, **by_task})
     return pd.DataFrame(rows).set_index("model")
 
 
@@ -197,7 +192,7 @@ with study.artifact("pretraining_objectives", "tasks") as artifact:
     )
     artifact.table(table.reset_index(), caption, [run for runs in pretrained().values() for run in runs])
     best = table.loc[table["gain"].idxmax()]
-    findings.append(
+    findings[artifact.name] = (
         f"The best objective, {best.name.lower()}, gains {best['gain']:+.3f} over an untrained encoder "
         f"({best['gain_low']:+.3f} to {best['gain_high']:+.3f})."
     )
@@ -214,15 +209,16 @@ with study.artifact("pretraining_pooling", "tasks") as artifact:
     documents = text.prepare(transfer().known)
     (runs,) = sweeps.train([sweeps.varied(text.spec(documents, "player2vec-medium", seed=0), evaluations=1)])
     by_seed = dict(zip(sweeps.seeds, runs, strict=True))
-    table = compared(
-        {how: lambda seed, how=how: embed_log(by_seed[seed], transfer().history, how) for how in POOLINGS}, "max"
-    )
+    pooled = {how: lambda seed, how=how: embed_log(by_seed[seed], transfer().history, how) for how in POOLINGS}
+    table = compared(pooled, "max")
     caption = (
         f"A linear probe on a frozen player2vec ({runs[0].spec.model}) over each player's last "
         f"{runs[0].spec.model.block} tokens, {OVER}. Gain is over the paper's max pooling. {transfer()}"
     )
     artifact.table(table.reset_index().rename(columns={"model": "pooling"}), caption, runs)
-    findings.append(f"Pooling by {table['auroc'].idxmax()} scores {table['auroc'].max():.3f}, the most of the three.")
+    findings[artifact.name] = (
+        f"Pooling by {table['auroc'].idxmax()} scores {table['auroc'].max():.3f}, the most of the three."
+    )
 
 # %% [markdown]
 # ## How many labels does it take?
@@ -249,20 +245,25 @@ METHODS = {
     "Aggregates": lambda count, seed: probed(transfer().aggregates, count, seed, only_linear=False),
 }
 
+
+# %%
+@cache
+def with_labels(count):
+    """A row for each method."""
+    scores, rows = {name: transfer().score([how(count, s) for s in sweeps.seeds]) for name, how in METHODS.items()}, []
+    for name, score in scores.items():
+        gain = {} if name == "From scratch" else (score - scores["From scratch"]).columns("gain")
+        rows.append({"method": name, "labels": count, **score.columns("auroc"), **gain})
+    return rows
+
+
 # %%
 with study.artifact("pretraining_labels", "tasks") as artifact:
     counts = sorted({len(transfer().labelled(count, 0)) for count in sweeps.labels})
-    rows = []
-    for count in counts:
-        scores = {name: transfer().score([how(count, seed) for seed in sweeps.seeds]) for name, how in METHODS.items()}
-        for name, score in scores.items():
-            gain = {} if name == "From scratch" else (score - scores["From scratch"]).columns("gain")
-            rows.append({"method": name, "labels": count, **score.columns("auroc"), **gain})
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame([row for count in counts for row in with_labels(count)])
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.6))
-    for ax, metric, label in zip(
-        axes, ("auroc", "gain"), ("Mean AUROC", "Gain over training from scratch"), strict=True
-    ):
+    panels = {"auroc": "Mean AUROC", "gain": "Gain over training from scratch"}
+    for ax, (metric, label) in zip(axes, panels.items(), strict=True):
         ax.set(xscale="log", xlabel="Labelled players", ylabel=label)
         plot_intervals(ax, table, "labels", metric, "method")
         ax.set_xticks(counts, [f"{count:,}" for count in counts])
@@ -273,7 +274,7 @@ with study.artifact("pretraining_labels", "tasks") as artifact:
     artifact.figure(figure, table, caption, [*pretrained()["Untrained"], *pretrained()[OURS]])
     gains = table[table["method"] == "Fine-tuned, one task"]
     spelt = (f"{row.gain:+.3f} with {row.labels:,} labels" for row in gains.itertuples())
-    findings.append(f"Pretraining before fine-tuning adds {', '.join(spelt)}.")
+    findings[artifact.name] = f"Pretraining before fine-tuning adds {', '.join(spelt)}."
 
 # %% [markdown]
 # ## The collapse of a deep model
@@ -291,9 +292,15 @@ def deep(factor, pre_norm, warmup):
     return replace(spec, model=replace(spec.model, pre_norm=pre_norm))
 
 
-with study.artifact("pretraining_collapse", "structformer") as artifact:
+def provoked():
+    """Each trial's cure and spec, and each trial's runs."""
     trials = [(cure, deep(factor, *CURES[cure])) for factor in (1, 3) for cure in CURES]
-    groups = sweeps.train([spec for _, spec in trials])
+    return trials, sweeps.train([spec for _, spec in trials])
+
+
+# %%
+with study.artifact("pretraining_collapse", "structformer") as artifact:
+    trials, groups = provoked()
     chance = 0.99 * constant_baseline(sessions, trials[0][1].objective)["train_loss"].item()
     rows = [
         {"model": cure, "rate": f"{spec.optimisation.rate:g}"}
@@ -309,12 +316,13 @@ with study.artifact("pretraining_collapse", "structformer") as artifact:
     )
     artifact.table(collapse, caption, [run for runs in groups for run in runs])
     spelt = (f"{row.model.lower()} {row.seeds_at_chance}" for row in collapse.tail(len(CURES)).itertuples())
-    findings.append(f"Seeds that end at chance at the higher rate, of {len(sweeps.seeds)}: {'; '.join(spelt)}.")
+    findings[artifact.name] = (
+        f"Seeds that end at chance at the higher rate, of {len(sweeps.seeds)}: {'; '.join(spelt)}."
+    )
 
 # %%
 with study.artifact("pretraining_collapse_curves", "structformer") as artifact:
-    trials = [(cure, deep(factor, *CURES[cure])) for factor in (1, 3) for cure in CURES]
-    groups = sweeps.train([spec for _, spec in trials])
+    trials, groups = provoked()
     history = pd.concat(
         curves(runs).assign(model=cure, rate=spec.optimisation.rate)
         for (cure, spec), runs in zip(trials, groups, strict=True)
@@ -325,12 +333,11 @@ with study.artifact("pretraining_collapse_curves", "structformer") as artifact:
         sns.lineplot(rows.reset_index(), x="step", y="val_loss", ax=ax, **lines)
         ax.set(title=f"Rate {rate:g}", xlabel="Step", ylabel="Validation cross-entropy")
     axes[0].legend(title=None)
-    artifact.figure(
-        figure, history, "The same runs, with a line for each seed.", [run for runs in groups for run in runs]
-    )
+    caption = "The same runs, with a line for each seed."
+    artifact.figure(figure, history, caption, [run for runs in groups for run in runs])
 
 # %% [markdown]
 # ## Finding
 
 # %%
-study.say(*findings or ["This log supports none of these comparisons."])
+study.say(*findings.values() or ["This log supports none of these comparisons."])

@@ -35,7 +35,7 @@ from paperkit.analysis.estimates import Population, Scored
 from paperkit.analysis.intervals import rand_index
 from paperkit.analysis.run_scores import session_score, token_score
 from paperkit.analysis.stability import find_centres, nearest
-from paperkit.errors import Unsupported, require
+from paperkit.errors import Unsupported, counted, require
 from paperkit.events.reordering import CLIENT, disturbed, repaired
 from paperkit.report.theme import plot_intervals
 from paperkit.study import Study
@@ -57,22 +57,19 @@ study = Study(data, profile, settings, notebook="12_order_noise")
 sweeps, text, structured = study.profile.sweeps, study.profile.player2vec, study.profile.structformer
 log, clock = study.log("player2vec"), event_clock(study.log("player2vec"))
 
+# %%
 with study.artifact("order_disorder", "player2vec") as artifact:
-    tied = (
-        log.scan().select((pl.col("time").diff().over("player").dt.total_microseconds() == 0).mean()).collect().item()
-    )
+    is_tied = pl.col("time").diff().over("player").dt.total_microseconds() == 0
+    tied = log.scan().select(is_tied.mean()).collect().item()
     signs = {
         "Events with no time": log.report["events_without_time"] / sum(log.report["event_counts"].values()),
         "Events at the same time as the player's previous one": tied,
         "Rows of the source that are earlier than the player's previous row": log.report["out_of_order"],
-        **{
-            f"Neighbours that {row.clock} puts the other way round": row.out_of_order
-            for row in clock_disorder(log).itertuples()
-        },
     }
-    caption = "Signs of disorder, as shares of events." + " The log has no second clock that follows its events." * (
-        not clock
-    )
+    for row in clock_disorder(log).itertuples():
+        signs[f"Neighbours that {row.clock} puts the other way round"] = row.out_of_order
+    caption = "Signs of disorder, as shares of events."
+    caption += "" if clock else " The log has no second clock that follows its events."
     artifact.table(pd.DataFrame({"sign": signs.keys(), "share": np.array([*signs.values()], float)}), caption)
 
 # %% [markdown]
@@ -163,9 +160,10 @@ for measure, (model, score) in MEASURES.items():
         scores[measure] = {trial: score(seeds) for trial, seeds in trained(model).items()}
         runs[model] = [run for seeds in trained(model).values() for run in seeds]
 
+# %%
 WHY_NOT = "The log has too few players, or too little variety, for any of the scores."
 method = (
-    f"Intervals are 95%, over players and {len(sweeps.seeds)} seeds. "
+    f"Intervals are 95%, over players and {counted(len(sweeps.seeds), 'seed')}. "
     + "".join(
         f"{used[0].spec.name} is {used[0].spec.model}, with {used[0].record['steps']:,} steps. "
         for used in runs.values()
@@ -179,13 +177,7 @@ used = [run for group in runs.values() for run in group]
 with study.artifact("order_damage", "player2vec", "structformer") as artifact:
     require(scores, WHY_NOT)
     table = pd.DataFrame(
-        {
-            "measure": measure,
-            "cure": cure,
-            "offline": share,
-            "disorder": disorder[cure, share],
-            **score.columns("score"),
-        }
+        {"measure": measure, "cure": cure, "offline": share, "disorder": disorder[cure, share]} | score.columns("score")
         for measure, found in scores.items()
         for (cure, share), score in found.items()
     )
@@ -223,6 +215,8 @@ with study.artifact("order_cures", "player2vec", "structformer") as artifact:
 # ## Finding
 
 # %%
+if not scores:
+    study.say(WHY_NOT)
 for measure, found in changes.items() if scores else ():
     study.say(
         f"{measure}: the noise changes it by {found['noise'].interval:+.3f}. The repair then adds",

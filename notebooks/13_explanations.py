@@ -36,7 +36,7 @@ from paperkit.analysis.estimates import Population, Scored
 from paperkit.analysis.intervals import auroc, by_decile, share
 from paperkit.analysis.run_scores import session_predictions
 from paperkit.analysis.session_networks import SessionReader
-from paperkit.errors import require
+from paperkit.errors import counted, require
 from paperkit.events.simulator import simulated_log
 from paperkit.events.simulator.play import COUNT_DRIVERS, VALUE_DRIVERS
 from paperkit.events.splits import split_players
@@ -62,7 +62,7 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 
 # %%
 study = Study(data, profile, settings, notebook="13_explanations")
-sweeps, recipe, findings = study.profile.sweeps, study.profile.structformer, []
+sweeps, recipe, findings = study.profile.sweeps, study.profile.structformer, {}
 sessions = recipe.prepare(study.log("structformer"))
 explained = fixed_subset(sessions.tokens.in_split("validation"), sweeps.sessions)
 
@@ -95,9 +95,8 @@ with study.artifact("explanations_overall", "structformer") as artifact:
     figure, axes = plt.subplots(1, 2, figsize=(10, 1.4 + 0.19 * min(22, max(map(len, shares.values())))))
     for ax, table, title in zip(axes, shares.values(), ("(a) By event type", "(b) By field"), strict=True):
         top = table.head(22)
-        ax.barh(
-            range(len(top)), top.mean(axis=1), color=COLOURS[5], tick_label=[shorten(name, 28) for name in top.index]
-        )
+        names = [shorten(name, 28) for name in top.index]
+        ax.barh(range(len(top)), top.mean(axis=1), color=COLOURS[5], tick_label=names)
         ax.plot(top.to_numpy(), range(len(top)), ".", color="0.2", markersize=3)
         ax.set(title=title, xlabel="Share of the variance in log-odds", ylim=(max(len(top), 6) - 0.4, -0.6))
     numbers = pd.concat({by: table.stack() for by, table in shares.items()}, names=["by", "name", "seed"])
@@ -107,7 +106,7 @@ with study.artifact("explanations_overall", "structformer") as artifact:
     )
     artifact.figure(figure, numbers.rename("share").reset_index(), caption, runs())
     leading = (f"{name} ({value:.0%})" for name, value in shares["field"].mean(axis=1).head(3).items())
-    findings.append(f"The model goes most by {', '.join(leading)}.")
+    findings[artifact.name] = f"The model goes most by {', '.join(leading)}."
 
 
 # %% [markdown]
@@ -115,16 +114,17 @@ with study.artifact("explanations_overall", "structformer") as artifact:
 #
 # We take the session of modest length whose attributions add up furthest from the usual.
 
+
+# %%
+def most_unusual(table):
+    each = table.groupby("sample").agg(total=("attribution", "sum"), events=("place", "nunique"))
+    each = each.assign(misfit=(each["events"] - 16).abs() // 6, usual=-(each["total"] - each["total"].median()).abs())
+    return each.sort_values(["misfit", "usual"]).index[0]
+
+
 # %%
 with study.artifact("explanations_session", "structformer") as artifact:
-    table = attributions()[0]
-    each = table.groupby("sample").agg(total=("attribution", "sum"), events=("place", "nunique"))
-    unusual = (each["total"] - each["total"].median()).abs()
-    sample = (
-        each.assign(misfit=(each["events"] - 16).abs() // 6, unusual=-unusual)
-        .sort_values(["misfit", "unusual"])
-        .index[0]
-    )
+    sample = most_unusual(table := attributions()[0])
     one = table[(table["sample"] == sample) & (table["place"] < 30)].drop(columns="sample")
     grid = one.pivot_table("attribution", ["place", "event"], "field", aggfunc="sum", sort=False).iloc[:, :24]
     reader, reach = SessionReader(runs()[0]), max(1e-6, np.nanmax(np.abs(grid)))
@@ -174,7 +174,7 @@ with study.artifact("explanations_drivers", "structformer") as artifact:
         f"AUROC of {ranked:.2f}."
     )
     artifact.table(checked.assign(agrees=np.where(checked["agrees"], "yes", "no")), caption, runs())
-    findings.append(f"Of {len(checked)} planted drivers, the attributions find {checked['agrees'].sum()}.")
+    findings[artifact.name] = f"Of {len(checked)} planted drivers, the attributions find {checked['agrees'].sum()}."
 
 
 # %% [markdown]
@@ -209,18 +209,21 @@ def deletion(order, removed):
 
 # %%
 with study.artifact("explanations_deletion", "structformer") as artifact:
-    found = {
-        (order, r): deletion(order, r) for order in ("Most for", "Random", "Most against") for r in (0.1, 0.25, 0.5)
-    }
+    orders = ("Most for", "Random", "Most against")
+    found = {(order, r): deletion(order, r) for order in orders for r in (0.1, 0.25, 0.5)}
     table = pd.DataFrame({"events": order, "removed": r, **fall.columns("fall")} for (order, r), fall in found.items())
     figure, ax = plt.subplots(figsize=(5.5, 3.4))
     plot_intervals(ax, table, "removed", "fall", "events")
     ax.set(xlabel="Share of a session's events removed", ylabel="Fall in the predicted class's log-odds")
     ax.legend(title="Events removed")
-    caption = f"Deleting events by their attribution, with 95% intervals over players and {len(runs())} seeds."
+    caption = (
+        f"Deleting events by their attribution, with 95% intervals over players and {counted(len(runs()), 'seed')}."
+    )
     artifact.figure(figure, table, caption, runs())
     lead = (found["Most for", 0.1] - found["Random", 0.1]).interval
-    findings.append(f"Deleting the top tenth of events costs {lead:+.2f} more log-odds than deleting a random tenth.")
+    findings[artifact.name] = (
+        f"Deleting the top tenth of events costs {lead:+.2f} more log-odds than deleting a random tenth."
+    )
 
 # %% [markdown]
 # ## Calibration and uncertainty
@@ -233,9 +236,7 @@ with study.artifact("explanations_calibration", "structformer") as artifact:
     truth = session_predictions(runs()[0])[1]
     chances = pd.DataFrame({f"Seed {run.spec.seed}": session_predictions(run)[2][:, 1] for run in runs()})
     spread, chances["Mean of the seeds"] = chances.std(axis=1).fillna(0), chances.mean(axis=1)
-    deciles = pd.concat(
-        {name: by_decile(truth, chance.to_numpy()) for name, chance in chances.items()}, names=["model"]
-    )
+    deciles = pd.concat({name: by_decile(truth, chances[name].to_numpy()) for name in chances}, names=["model"])
     doubts = by_decile(((chances.iloc[:, -1] > 0.5) != truth).to_numpy(), spread.to_numpy())
     figure, (a, b) = plt.subplots(1, 2, figsize=(9, 3.8))
     a.axline((0.5, 0.5), slope=1, color="0.7", linewidth=0.8)
@@ -243,10 +244,8 @@ with study.artifact("explanations_calibration", "structformer") as artifact:
     a.set(title="(a) Calibration", xlabel="Predicted chance of high engagement", ylabel="Observed share")
     a.legend(title=None)
     b.plot(doubts["predicted"], doubts["observed"], "o-", color=COLOURS[len(runs())])
-    b.set(
-        title="(b) Disagreement", xlabel="Standard deviation of the seeds' chances", ylabel="Error rate of their mean"
-    )
-    b.set_ylim(bottom=0)
+    b.set(title="(b) Disagreement", xlabel="Standard deviation of the seeds' chances")
+    b.set(ylabel="Error rate of their mean", ylim=(0, None))
     numbers = pd.concat([deciles.reset_index().assign(panel="a"), doubts.reset_index().assign(panel="b")])
     numbers = numbers.rename(columns={"players": "sessions"})[["panel", "model", "sessions", "predicted", "observed"]]
     caption = (
@@ -256,7 +255,7 @@ with study.artifact("explanations_calibration", "structformer") as artifact:
 
 # %%
 with study.artifact("explanations_uncertainty", "structformer") as artifact:
-    require(runs(), "")
+    runs()  # where the log cannot support them, this says why
     gaps = (deciles["predicted"] - deciles["observed"]).abs() * deciles["players"] / len(truth)
     table = pd.DataFrame(
         {
@@ -271,7 +270,9 @@ with study.artifact("explanations_uncertainty", "structformer") as artifact:
         * (len(runs()) > 1)
     )
     artifact.table(table.reset_index(), caption, runs())
-    findings.append(f"The mean of the seeds is off by {table['calibration error'].iloc[-1]:.3f} in calibration.")
+    findings[artifact.name] = (
+        f"The mean of the seeds is off by {table['calibration error'].iloc[-1]:.3f} in calibration."
+    )
 
 # %% [markdown]
 # ## Drift
@@ -316,10 +317,10 @@ with study.artifact("explanations_drift", "tasks") as artifact:
     )
     artifact.table(pd.DataFrame(rows), caption)
     alarms = (f"{name.lower()}, {table['drifted'].sum()}" for name, table in compared.items())
-    findings.append(f"Drift alarms: {'; '.join(alarms)}.")
+    findings[artifact.name] = f"Drift alarms: {'; '.join(alarms)}."
 
 # %% [markdown]
 # ## Finding
 
 # %%
-study.say(*findings or ["This log supports none of these results."])
+study.say(*findings.values() or ["This log supports none of these results."])

@@ -91,9 +91,8 @@ with study.artifact("players_retention") as artifact:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend()
-    artifact.figure(
-        figure, curve, f"Retention, of {curve['players'].min():,} to {curve['players'].max():,} players a day."
-    )
+    caption = f"Retention, of {curve['players'].min():,} to {curve['players'].max():,} players a day."
+    artifact.figure(figure, curve, caption)
     shown = curve[curve["day"].isin([1, 7, 30])].itertuples()
     finding = f"Players who come back: {', '.join(f'{row.on_the_day:.1%} on day {row.day}' for row in shown)}."
 
@@ -163,11 +162,9 @@ with study.artifact("players_profiles") as artifact:
     sns.heatmap(ranks, vmin=0, vmax=1, cmap="RdBu_r", annot=cells, fmt="", linewidths=1, cbar_kws=bar, ax=ax)
     ax.set_yticks(np.arange(len(ranks)) + 0.5, [shorten(name, 40) for name in ranks.index], rotation=0)
     ax.set(xlabel="Segment")
-    numbers = pd.concat({"mean": means.stack(), "percentile": ranks.stack()}, axis=1).rename_axis(
-        ["measure", "segment"]
-    )
+    numbers = pd.concat({"mean": means.stack(), "percentile": ranks.stack()}, axis=1)
     caption = "What sets the segments apart. A number is the segment's mean. Red is above most players, and blue below."
-    artifact.figure(figure, numbers.reset_index(), caption)
+    artifact.figure(figure, numbers.reset_index(names=["measure", "segment"]), caption)
 
 # %%
 if model:
@@ -246,9 +243,8 @@ with study.artifact("players_lift") as artifact:
     figure, ax = plt.subplots(figsize=(7, 3))
     ax.bar(lift.index, lift["observed"], color=COLOURS[5], label="Left")
     ax.plot(lift.index, lift["predicted"], "o", color=COLOURS[6], label="Predicted to")
-    ax.set(
-        xlabel="Tenth of the players, highest risk first", ylabel="Share of players", xticks=lift.index, ylim=(0, 1.04)
-    )
+    ax.set(xlabel="Tenth of the players, highest risk first", xticks=lift.index)
+    ax.set(ylabel="Share of players", ylim=(0, 1.04))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     caption = "How far the risk can be trusted: predicted and real churn, for players who were held out from learning."
