@@ -15,7 +15,7 @@
 # **How does an event become something that a Transformer can read?** player2vec writes it out as words. Behavior
 # Structformer turns it into one dense vector.
 #
-# Follows §3.2 of each paper. Writes player2vec's Figure 3 and Structformer's Figure 1. Takes under a minute at the
+# Follows §3.2 of each paper. Writes player2vec's Figure 3 and Structformer's Figure 1. Takes about a minute at the
 # `laptop` profile.
 
 # %%

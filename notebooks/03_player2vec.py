@@ -14,7 +14,7 @@
 #
 # **Can a language model learn the text of a game, and does a larger one learn it better?**
 #
-# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes about twelve minutes at the
+# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes 12 to 21 minutes at the
 # `laptop` profile on two cores, and seconds once the runs are in the store.
 
 # %%

@@ -15,8 +15,7 @@
 # **Do the embeddings sort players into kinds that a game designer would recognise?**
 #
 # Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, and controls for them.
-# Takes a minute or two at the `laptop` profile once notebook 03 has run; alone, it first trains the one model that it
-# needs.
+# Takes 2 to 3 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains the model that it needs.
 
 # %%
 import os

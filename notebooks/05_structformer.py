@@ -15,7 +15,7 @@
 # **Does one session tell how much a player plays, and do its fields and order help?**
 #
 # Follows Structformer §3.3, §4 and Appendix A. Writes its Figures 2 to 11, its Tables 1 to 3, and the regression table
-# that it omits. Takes about 12 minutes at the `laptop` profile on two cores, and under one once the runs are stored.
+# that it omits. Takes 12 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are stored.
 
 # %%
 import os

@@ -15,8 +15,8 @@
 # **Which of the two papers' claims hold on this log, once each has a control and an interval?**
 #
 # The authors' data is private, and their models are far larger than the default ones here. So a verdict is about this
-# log and this profile, and never about their own runs. Writes `claims` and three tables of the evidence. Takes under
-# eight minutes at the `laptop` profile after notebooks 03 and 05; alone, it first trains what it needs of theirs.
+# log and this profile, and never about their own runs. Writes `claims` and three tables of the evidence. Takes 6 to
+# 15 minutes at the `laptop` profile after notebooks 03 and 05; alone, it first trains what it needs of theirs.
 
 # %%
 import os
