@@ -1,22 +1,18 @@
-"""The docs against the code. tests/players/test_manual.py runs their examples."""
+"""The docs against the code. test_manual.py runs their examples."""
 
 import inspect
 import re
 import shlex
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import paperkit as pk
 from paperkit import cli
 from paperkit.report.manifest import read_manifest
+from tests.documented import PAGES, ROOT
 from tests.test_notebooks import NUMBERED
 
-ROOT = Path(__file__).parents[1]
-PAGES = {
-    path: path.read_text("utf-8") for path in (ROOT / "README.md", ROOT / "data/README.md", *ROOT.glob("docs/*.md"))
-}
 REFERENCE = PAGES[ROOT / "docs/reference.md"]
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: str(path.relative_to(ROOT)))
 

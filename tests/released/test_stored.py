@@ -1,0 +1,48 @@
+"""What users stored with an earlier release opens whole, and gives the answers that it gave then."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import paperkit as pk
+from tests.released.stored import ANSWERS, HERE, RUNS, answers, open_run
+
+
+def assert_same(table, path):
+    """A later release may add columns."""
+    then = pd.read_parquet(path)
+    assert then.size
+    pd.testing.assert_frame_equal(table[list(then)], then, atol=1e-4, rtol=1e-4, obj=path.stem)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_stored_file_gives_the_answers_that_it_gave_then(saved, name):
+    found, then = answers(saved, name), list((saved / "answers" / name).iterdir())
+    assert set(found) == {path.stem for path in then}
+    for path in then:
+        assert_same(found[path.stem], path)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_keeps_every_setting_of_its_spec(saved, name):
+    then = json.loads((saved / "runs" / name / "run.json").read_text("utf-8"))["spec"]
+    now = json.loads(json.dumps(open_run(saved / "runs" / name).spec.to_dict()))
+    for part, value in then.items():
+        assert now[part].items() >= value.items() if isinstance(value, dict) else now[part] == value
+
+
+def test_models_of_the_default_size_give_the_answers_that_they_gave_then(tmp_path):
+    shutil.unpack_archive(HERE / "format-1-full-size.zip", tmp_path)
+    log = pk.read_events(tmp_path / "events.parquet")
+    predictor, text = pk.load(tmp_path / "predictor"), pk.load(tmp_path / "text")
+    found = {
+        "embed": predictor.model.embed(log),
+        "segment": predictor.model.segment(log),
+        "explain": predictor.explain(log),
+        "candidates": predictor.predict_candidates(log),
+        "text": text.embed(log),
+    }
+    for kind, table in found.items():
+        assert_same(table, tmp_path / f"{kind}.parquet")
