@@ -32,7 +32,7 @@ export PK_PLAYER := $(call column,PLAYER)
 export PK_TIME := $(call column,TIME)
 export PK_EVENT := $(call column,EVENT)
 
-.PHONY: help inspect reproduce beyond players lab clean installed test test-faults test-install test-lab bench publish
+.PHONY: help inspect reproduce beyond players lab clean installed test test-slow test-faults test-install test-lab bench publish
 
 help:
 	@echo "make reproduce     every table and figure of both papers, and verdicts on their claims, into figures/"
@@ -51,6 +51,7 @@ help:
 ifneq ($(CLONE),)
 	@echo ""
 	@echo "make test          lint, types, unit tests, and every notebook at the smoke profile"
+	@echo "make test-slow     kills, torchrun, odd logs through every notebook, and the claims' controls; ONLY= picks"
 	@echo "make test-faults   kill paperkit fit and make reproduce at 20 moments each, and compare the reruns"
 	@echo "make test-install  install the last commit in each documented way, and use it; ONLY= picks ways"
 	@echo "make test-lab      drive JupyterLab in Chromium, and run each notebook alone and its cells again"
@@ -94,13 +95,13 @@ test: $(READY)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
-	"$(PY)" -m pytest
-	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-		PAPERKIT_HOME="$$scratch" PAPERKIT_FIGURES="$$scratch/figures" PAPERKIT_DATA=simulated PAPERKIT_PROFILE=smoke \
-		"$(PY)" -m pytest -q --nbval-lax --nbval-current-env --nbval-cell-timeout=300 notebooks/*.ipynb
+	"$(PY)" -m pytest -n auto --maxprocesses=4 -m "not slow"
+
+test-slow: $(READY)
+	"$(PY)" -m pytest -n auto --maxprocesses=4 -m slow -k "$$PK_ONLY"
 
 test-faults: $(READY)
-	PAPERKIT_KILLS=20 "$(PY)" -m pytest -s tests/test_faults.py -k killed_command
+	PAPERKIT_KILLS=20 "$(PY)" -m pytest tests/test_faults.py -m slow -k killed_command
 
 test-install: $(READY)
 	"$(PY)" -m pytest -v --durations=0 tests/outside/test_install.py -k "$$PK_ONLY"

@@ -2,6 +2,7 @@ import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import jupytext
 import matplotlib as mpl
 import polars as pl
 import pytest
@@ -14,6 +15,18 @@ ROOT = Path(__file__).parents[1]
 mpl.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("quick")
+LONGEST = ("test_notebooks.py", "test_real_log.py", "test_manual.py", "test_faults.py", "test_claims.py", "players")
+
+
+def pytest_configure(config):
+    """Each worker keeps to one core: torch's threads spin while they wait for a busy one. Workers inherit this."""
+    if config.getoption("numprocesses", None):
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+
+
+def pytest_collection_modifyitems(items):
+    """Long files first, so that the workers end together."""
+    items.sort(key=lambda item: [name not in item.path.parts for name in LONGEST])
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,3 +74,20 @@ def events():
         return pl.DataFrame({"player": list(player), "time": times, **columns})
 
     return make
+
+
+@pytest.fixture
+def run_notebook():
+    """Runs a notebook's source in this process, which spares a kernel's imports. Returns its variables."""
+
+    def run(name, data="simulated", profile="smoke", **parameters):
+        names = {}
+        with mpl.rc_context():
+            for cell in jupytext.read(ROOT / f"notebooks/{name}.py").cells:
+                if cell.cell_type == "code":
+                    exec(cell.source, names)
+                if "parameters" in cell.metadata.get("tags", ()):
+                    names |= {"data": str(data), "profile": profile, **parameters}
+        return names
+
+    return run

@@ -1,8 +1,6 @@
 """Notebook 06 itself, on simulations whose signals are off or strong: its verdicts have to follow them."""
 
-import runpy
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -38,7 +36,7 @@ class Hurried(BehaviorStructformer):
         return super().spec(sessions, objective, model, seed)
 
 
-def holding(monkeypatch, mapped, **signals):
+def holding(run_notebook, monkeypatch, mapped, **signals):
     sessions, text, signals = SMOKE.structformer, SMOKE.player2vec, OFF | signals
     changes = {
         "population": Simulation(players=2400, days=30, sessions=3, activities=14, seed=1, **signals),
@@ -54,8 +52,7 @@ def holding(monkeypatch, mapped, **signals):
     profile = replace(SMOKE, name="trial", player2vec=text, structformer=Hurried(**vars(sessions) | changes))
     monkeypatch.setattr(runs, "_fit_side_by_side", lambda specs: False)  # starting workers would take longer
     monkeypatch.setitem(PROFILES, "trial", profile)
-    monkeypatch.setenv("PAPERKIT_PROFILE", "trial")
-    study = runpy.run_path(str(Path(__file__).parents[1] / "notebooks/06_claims.py"))["study"]
+    study = run_notebook("06_claims", profile="trial")["study"]
     claims = pd.read_csv(study.folder / "claims.csv")
     assert list(claims) == ["paper", "section", "claim", "measured", "interval", "verdict"]
     assert set(claims.loc[claims["interval"] != "none", "claim"]) >= PLANTED
@@ -65,15 +62,16 @@ def holding(monkeypatch, mapped, **signals):
 @pytest.mark.parametrize(
     ("mapped", "signals", "expected"),
     [
-        (160, {}, set()),
+        pytest.param(160, {}, set(), marks=pytest.mark.slow),
         (80, {"order_signal": 3}, PREDICTS | ORDER),
-        (
+        pytest.param(
             320,
             {"count_signal": 3, "value_signal": 3, "personas": 3, "order_noise": 3},
             {COUNTS, *PREDICTS, *FIELDS, PERSONAS, DISORDER},
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["nothing", "order", "all but order"],
 )
-def test_exactly_the_planted_claims_hold(monkeypatch, mapped, signals, expected):
-    assert holding(monkeypatch, mapped, **signals) == expected
+def test_exactly_the_planted_claims_hold(run_notebook, monkeypatch, mapped, signals, expected):
+    assert holding(run_notebook, monkeypatch, mapped, **signals) == expected

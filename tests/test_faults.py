@@ -1,6 +1,7 @@
 """Commands that are killed at seeded moments, and run again. `make test-faults` is the long version."""
 
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,21 +54,29 @@ def has_checkpoint(folder):
     return lambda: any(folder.glob("store/runs/.*.resume/checkpoint.safetensors"))
 
 
-@pytest.mark.parametrize("command", [fitting, reproducing])
-def test_the_rerun_of_a_killed_command_gives_the_unbroken_results(command, source, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "moments"),
+    [(fitting, 0), *(pytest.param(command, KILLS or 1, marks=pytest.mark.slow) for command in (fitting, reproducing))],
+)
+def test_the_rerun_of_a_killed_command_gives_the_unbroken_results(command, moments, source, tmp_path):
     def run(folder):
         return started(*command(source, folder), **places(folder), **ONE_CORE)
 
+    def is_killed(folder, share):
+        with run(folder) as victim:
+            wait_until(has_checkpoint(folder), victim) if share is None else work_until(share * seconds, victim)
+        return victim.returncode == -signal.SIGKILL
+
     def is_killed_and_recovers(share):
-        with run(folder := tmp_path / str(share)) as victim:
-            wait_until(has_checkpoint(folder), victim) if share is None else work_until(0.95 * share * seconds, victim)
-            said = victim.output().splitlines()
+        # A run can be quicker than the unbroken one, and end before a late moment. Then an earlier one is taken.
+        for attempt in [None] if share is None else share * np.array([0.95, 0.8, 0.6]):
+            if killed := is_killed(folder := tmp_path / str(attempt), attempt):
+                break
         with run(folder) as rerun:
             assert rerun.wait(1800) == 0, rerun.output()
-        assert results(folder) == expected, f"after a kill at {share} of the work"
+        assert results(folder) == expected, f"after a kill at {attempt} of the work"
         assert share is not None or any(record.get("resumed_from") for record in records(folder))
-        print(f"Exit {victim.returncode} at {share}, after {[line for line in said if 'Running' in line][-1:]}")
-        return victim.returncode < 0
+        return killed
 
     with run(tmp_path / "whole") as whole:
         seconds = work_until(np.inf, whole)
@@ -75,12 +84,12 @@ def test_the_rerun_of_a_killed_command_gives_the_unbroken_results(command, sourc
     expected = results(tmp_path / "whole")
     assert len(expected) > 5
     # One kill is sure to be in training. The others are spread over the whole command, one in each stretch.
-    shares = (np.arange(KILLS or 1) + np.random.default_rng(0).random(KILLS or 1)) / (KILLS or 1)
+    shares = (np.arange(moments) + np.random.default_rng(0).random(moments)) / max(moments, 1)
     with ThreadPoolExecutor(min(os.cpu_count(), 4)) as lanes:
-        killed = list(lanes.map(is_killed_and_recovers, [None, *shares]))
-    print(f"{command.__name__}: {sum(killed)} of {len(killed)} attempts were killed before their end")
+        assert sum(lanes.map(is_killed_and_recovers, [None, *shares])) == 1 + moments
 
 
+@pytest.mark.slow
 def test_two_makes_share_a_store_and_a_study(tmp_path):
     command = ("paperkit", "reproduce", "--profile", "smoke", "--only", "02")
     with started(*command, **places(tmp_path)) as other:
@@ -89,6 +98,7 @@ def test_two_makes_share_a_store_and_a_study(tmp_path):
     assert [path.name for path in tmp_path.glob("out/*/notebooks/*.ipynb")] == ["02_tokenization.ipynb"]
 
 
+@pytest.mark.slow
 def test_two_machines_finish_a_fit_after_one_is_killed_and_then_share_the_embedding(source, tmp_path):
     def machine(rank, *command):
         meeting = ("--nnodes=2", f"--node-rank={rank}", "--master-addr=127.0.0.1", f"--master-port={port}")
@@ -118,6 +128,7 @@ def test_two_machines_finish_a_fit_after_one_is_killed_and_then_share_the_embedd
     pd.testing.assert_frame_equal(*(pd.read_parquet(tmp_path / f"{n}.parquet") for n in ("two", "one")), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_gpus_has_a_notebooks_networks_trained_by_that_many_processes(tmp_path):
     finish("paperkit", "reproduce", "--profile=smoke", "--only=03", "--event=", "--gpus=2", **places(tmp_path))
     assert [record["processes"] for record in records(tmp_path)] == [2, 2, 2]

@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -11,10 +14,10 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       # The default build of torch brings gigabytes of CUDA libraries.
@@ -23,3 +26,5 @@ jobs:
           python3 -m venv .venv
           pipx run uv pip install --torch-backend cpu -r requirements.lock
       - run: .ci/run
+      - run: make test-slow
+        if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'

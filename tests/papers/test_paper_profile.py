@@ -58,7 +58,9 @@ def test_the_recipes_are_the_printed_ones():
     assert TEXT.most_events is STRUCTURED.most_events is TEXT.scored is STRUCTURED.scored is None
 
 
-@pytest.mark.parametrize("model", [*TEXT.sizes, *STRUCTURED.networks])
+@pytest.mark.parametrize(
+    "model", [*list(TEXT.sizes)[:-1], pytest.param(TEXT.largest, marks=pytest.mark.slow), *STRUCTURED.networks]
+)
 def test_an_optimiser_step_through_the_paper_recipe(log, model):
     if model in TEXT.sizes:
         spec = TEXT.spec(TEXT.prepare(log), model, seed=0)

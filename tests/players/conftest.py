@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,8 @@ def game():
                 rows.append((player, time, event, round(skill + rng.normal(0, 8), 1), f"map{rng.integers(4)}"))
     rows.append(("late", START + timedelta(days=45), "build", 1.0, "map0"))
     frame = pl.DataFrame(rows, ["player", "time", "event", "score", "map"], orient="row")
-    return frame, pd.DataFrame.from_dict(truth, orient="index").rename_axis("player")
+    truth = pd.DataFrame.from_dict(truth, orient="index").rename_axis("player")
+    return frame, truth.assign(even=truth["skill"] - 50, skewed=np.exp(truth["skill"] / 10))
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +58,9 @@ def labels(played):
 @pytest.fixture(scope="session")
 def predictor(model, played, labels):
     return model.fit_predictor(played, labels)
+
+
+@pytest.fixture(scope="session")
+def taught(model, played, truth):
+    """The predictor of a column of `truth`, from its first 100 players."""
+    return cache(lambda column: model.fit_predictor(played, truth[column][:100]))

@@ -101,18 +101,18 @@ def test_random_labels_are_not_learnt(model, played, truth):
     assert predictor.predict(played)["prediction"].between(0.2, 0.8).all()
 
 
-def test_classes_are_predicted_for_players_with_no_label(model, played, truth, tmp_path):
-    model.fit_predictor(played, truth["style"][:100]).save(tmp_path)
+def test_classes_are_predicted_for_players_with_no_label(taught, played, truth, tmp_path):
+    taught("style").save(tmp_path)
     found = pk.load(tmp_path).explain(played)
     assert len(found) == played.players.height
     assert (found["prediction"][truth.index[100:]] == truth["style"][100:]).mean() > 0.95
     assert found.filter(like="probability_").sum(axis=1).to_numpy() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("shape", [lambda skill: skill - 50, lambda skill: np.exp(skill / 10)], ids=["even", "skewed"])
-def test_numbers_are_predicted_in_their_own_units(model, played, truth, shape):
-    values = shape(truth["skill"])
-    found = model.fit_predictor(played, values[:100]).predict(played)["prediction"][values.index[100:]]
+@pytest.mark.parametrize("shape", ["even", "skewed"])
+def test_numbers_are_predicted_in_their_own_units(taught, played, truth, shape):
+    values = truth[shape]
+    found = taught(shape).predict(played)["prediction"][values.index[100:]]
     assert (found - values[100:]).abs().mean() < 0.25 * values.std()
 
 

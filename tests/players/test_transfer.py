@@ -1,5 +1,4 @@
 import numpy as np
-import polars as pl
 import pytest
 
 import paperkit as pk
@@ -46,8 +45,8 @@ def test_a_predictor_attributes_its_score_to_the_planted_field(predictor, played
     np.testing.assert_allclose(again, table.loc[again.index], atol=1e-3)
 
 
-@pytest.mark.parametrize("label", ["style", "skill"])
-def test_classes_and_numbers_are_attributed_too(model, played, truth, label):
-    predictor = model.fit_predictor(played, pl.DataFrame({"player": list(truth.index), "label": list(truth[label])}))
+@pytest.mark.parametrize("label", ["style", "even"])
+def test_classes_and_numbers_are_attributed_too(taught, played, truth, label):
+    predictor = taught(label)
     by_field = predictor.attribute(played.select(truth.index[:20]))["attribution"].groupby(["player", "field"]).sum()
-    assert by_field.abs().groupby("field").mean().idxmax() == {"style": "event type", "skill": "score"}[label]
+    assert by_field.abs().groupby("field").mean().idxmax() == {"style": "event type", "even": "score"}[label]

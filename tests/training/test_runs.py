@@ -15,6 +15,7 @@ import paperkit
 from paperkit import PaperkitError, read_events
 from paperkit.analysis.baselines import constant_baseline, token_baselines
 from paperkit.analysis.metrics import final_metrics, over_seeds
+from paperkit.events.simulator import Simulation, simulated_log
 from paperkit.papers.profiles import SMOKE
 from paperkit.training import runs
 from paperkit.training.spec import MaskedTokens, RunSpec
@@ -27,7 +28,8 @@ def test_a_spec_survives_json(spec_of, model):
     assert RunSpec.from_dict(json.loads(json.dumps(spec_of(model).to_dict()))) == spec_of(model)
 
 
-def test_the_same_seed_gives_the_same_tables_in_workers_and_here(spec_of):
+def test_the_same_seed_gives_the_same_tables_in_workers_and_here(spec_of, monkeypatch):
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
     specs = [spec_of(model, seed=seed) for model in MODELS for seed in (10, 11)]
     finished = runs.train_all(specs)
     side_by_side = final_metrics(finished)
@@ -112,21 +114,31 @@ def test_a_workers_error_reaches_the_caller(spec_of):
         runs.train(replace(spec_of("LightGBM"), objective=MaskedTokens(passage=8)))
 
 
-def test_every_size_is_scored_on_the_same_tokens(spec_of):
-    small, large = (runs.train(spec_of(f"player2vec-{size}")).record["validation"] for size in ("small", "large"))
-    assert small["masked"] == large["masked"]
+def test_every_size_and_seed_is_scored_on_the_same_tokens(spec_of):
+    specs = [spec_of("player2vec-small"), spec_of("player2vec-large"), spec_of("player2vec-small", seed=1)]
+    first, *others = (runs.train(spec).predictions()["samples"].tolist() for spec in specs)
+    assert len(first) > 100 and others == [first, first]
 
 
-def test_the_masked_model_learns(spec_of, documents):
+def test_the_masked_model_beats_its_baselines(spec_of, documents):
     spec = spec_of("player2vec-large", most_steps=300, rate=5e-3)
     guesses = token_baselines(documents, spec.objective).set_index("model")["value_accuracy"]
     assert final_metrics([runs.train(spec)])["value_accuracy"].item() > 2 * guesses["Most frequent of its role"]
 
 
+@pytest.fixture(scope="module")
+def strong_signals():
+    game = Simulation(players=1500, days=30, sessions=3, activities=8, count_signal=3, value_signal=3)
+    return SMOKE.structformer.prepare(simulated_log(game))
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
-@pytest.mark.parametrize("model", ["MLP-Medium", "Structformer-Tiny"])
-def test_the_session_models_learn(spec_of, sessions, model, task):
-    spec = spec_of(model, task, epochs=40, most_steps=1000, rate=1e-2, schedule="constant", evaluations=1)
-    assert (
-        runs.train(spec).record["fit"]["loss"] < 0.95 * constant_baseline(sessions, spec.objective)["train_loss"].item()
-    )
+@pytest.mark.parametrize("model", ["LightGBM", "MLP-Medium", "Structformer-Tiny"])
+def test_the_session_models_beat_the_constant_on_validation_players(strong_signals, model, task):
+    optimisation = replace(SMOKE.structformer.optimisation, most_steps=300, rate=1e-2, schedule="constant")
+    recipe = replace(SMOKE.structformer, optimisation=optimisation, scored=None)
+    objective = recipe.objective(strong_signals, task)
+    ours = final_metrics([runs.train(recipe.spec(strong_signals, objective, model, seed=0))]).iloc[0]
+    constant = constant_baseline(strong_signals, objective).iloc[0]
+    assert ours["val_loss"] < 0.95 * constant["val_loss"]
+    assert ours["mae"] < constant["mae"] if task == "regression" else ours["accuracy"] > constant["accuracy"]
