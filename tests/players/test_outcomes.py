@@ -4,6 +4,7 @@ import pytest
 
 import paperkit as pk
 from paperkit.errors import Unsupported
+from paperkit.events.label_files import read_labels
 from paperkit.players.questions import churn_question, retention_curve
 
 DAY = 1440
@@ -41,6 +42,13 @@ def test_a_calendar_cutoff(small):
     assert labels.attrs["left_out"] == {"first seen after the cutoff": 1, "not active before the cutoff": 5}
     latest = pk.churn_labels(small, horizon="12h")
     assert set(latest["player"]) - ones(latest) == {"new"}  # the log's last event counts
+
+
+def test_cutoffs_with_no_zone_are_in_the_logs_zone(events):
+    log = pk.read_events(events("aabb", [0, 9 * DAY, 5, 9 * DAY]), timezone="Asia/Tokyo")
+    own = pd.DataFrame({"player": ["a"], "label": [1], "cutoff": ["2024-03-03 09:00"]})
+    for labels in (pk.churn_labels(log, horizon="2d", cutoff="2024-03-03 09:00"), read_labels(own, log)[0]):
+        assert set(labels["cutoff"]) == {pd.Timestamp("2024-03-03", tz="UTC")}
 
 
 def test_retention(small):

@@ -11,6 +11,7 @@ from paperkit.events.label_files import read_labels
 from paperkit.players.cutoffs import Labelled
 from paperkit.players.features import Features
 from paperkit.players.forward import split_in_time
+from paperkit.players.seen import Seen
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,17 @@ def test_nor_anything_that_a_refitted_predictor_learns(predictor, played, altere
     assert "refitted on the history alone" in caplog.text
     pd.testing.assert_frame_equal(other.candidates, predictor.candidates)
     pd.testing.assert_frame_equal(other.explain(played), predictor.explain(played))
+
+
+@pytest.mark.parametrize("labelled", ["late", "000"])
+def test_an_event_at_the_cutoff_counts_as_seen(played, labelled):
+    seen, at = Seen.of(played), pl.DataFrame({"player": [labelled], "cutoff": played.spans()["last"].max()})
+    assert seen.past(at) and not seen.past(at.with_columns(pl.col("cutoff") + timedelta(microseconds=1)))
+
+
+def test_the_encoder_sees_no_later_event_of_a_player_with_no_label(played, labels):
+    history = Labelled.of(read_labels(labels[:100], played)[0], played).history(played).spans()
+    assert history.height > 130 and (history["last"] - history["first"]).max() < timedelta(days=4)
 
 
 def test_it_learns_what_was_planted_and_says_why(predictor, played, truth):

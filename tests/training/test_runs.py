@@ -14,11 +14,15 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, LongformerForMaske
 import paperkit
 from paperkit import PaperkitError, read_events
 from paperkit.analysis.baselines import constant_baseline, token_baselines
+from paperkit.analysis.embeddings import embed_log, embed_players
 from paperkit.analysis.metrics import final_metrics, over_seeds
 from paperkit.events.simulator import Simulation, simulated_log
 from paperkit.papers.profiles import SMOKE
+from paperkit.tokenizers.aggregates import event_counts
 from paperkit.training import runs
+from paperkit.training.apart import forests
 from paperkit.training.spec import MaskedTokens, RunSpec
+from paperkit.training.targets import score_outputs, session_targets
 
 MODELS = ["player2vec-small", "Structformer-Small", "MLP-Small", "LightGBM"]
 
@@ -142,3 +146,20 @@ def test_the_session_models_beat_the_constant_on_validation_players(strong_signa
     constant = constant_baseline(strong_signals, objective).iloc[0]
     assert ours["val_loss"] < 0.95 * constant["val_loss"]
     assert ours["mae"] < constant["mae"] if task == "regression" else ours["accuracy"] > constant["accuracy"]
+
+
+def test_trees_are_chosen_on_the_tune_players(spec_of, sessions):
+    run, tune = runs.train(spec_of("LightGBM")), sessions.tokens.in_split("tune")
+    features = event_counts(sessions.tokens, sessions.tokenizer, tune)
+    (outputs,) = forests("outputs", [(run.folder / "model.txt").read_text()], features)
+    loss = score_outputs(outputs, session_targets(sessions, run.spec.objective)[tune])["loss"]
+    assert loss == pytest.approx(min(trial["tune_loss"] for trial in run.record["search"]), rel=1e-5)
+
+
+def test_a_players_vector_comes_from_their_last_block(spec_of, log):
+    run, (player,) = runs.train(spec_of("player2vec-small")), log.players.top_k(1, by="events")["player"]
+    own = log.select([player])
+    later = own.since(own.scan().select("player", cutoff="time").slice(-40, 1).collect())
+    assert later.players["events"].item() < own.players["events"].item()
+    for vectors in (embed_players(run, [player]), embed_log(run, own)):
+        assert vectors.to_numpy() == pytest.approx(embed_log(run, later).to_numpy(), abs=1e-5)
