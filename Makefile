@@ -26,6 +26,7 @@ export PK_ONLY := $(value ONLY)
 export PK_GPUS := $(value GPUS)
 export PK_CHURN := $(value CHURN)
 export PK_OBSERVE := $(value OBSERVE)
+export PK_ACTIVE := $(value ACTIVE)
 # Column names count only on the command line, because TIME often holds a format for time(1).
 column = $(if $(filter command,$(origin $1)),$(value $1))
 export PK_PLAYER := $(call column,PLAYER)
@@ -44,6 +45,7 @@ help:
 	@echo "make players       a report on the players of DATA: retention, segments and churn, with tables by player"
 	@echo "    CHURN=7d           the absence that counts as leaving (default: chosen from the log)"
 	@echo "    OBSERVE=5d         predict it from each player's first days"
+	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
 	@echo "make beyond        pretraining, order noise, explanations and later tasks, with the settings of make reproduce"
 	@echo "make inspect       what is read from DATA, and why"
 	@echo "make lab           the notebooks in JupyterLab, on DATA at PROFILE"
@@ -65,7 +67,7 @@ inspect: $(READY)
 	@"$(PY)" -m paperkit inspect --player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" \
 		-- "$${PK_DATA:-simulated}"
 
-players: MORE = --churn="$$PK_CHURN" --observe="$$PK_OBSERVE"
+players: MORE = --churn="$$PK_CHURN" --observe="$$PK_OBSERVE" --active="$$PK_ACTIVE"
 reproduce beyond: MORE =
 reproduce beyond players: $(READY)
 	@"$(PY)" -m paperkit $@ --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" --gpus="$$PK_GPUS" \
@@ -79,8 +81,8 @@ lab: $(READY)
 		PAPERKIT_DATA="$${PK_DATA:-simulated}" PAPERKIT_PROFILE="$${PK_PROFILE:-laptop}" \
 		"$(PY)" -m jupyterlab --ip=127.0.0.1 --LabApp.default_url=/lab/tree/notebooks/01_events.ipynb
 
-clean:
-	rm -rf data/cache data/runs figures/*/notebooks .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+clean: $(READY)
+	@"$(PY)" -m paperkit clean
 
 ifeq ($(CLONE),)
 

@@ -72,7 +72,8 @@ shown = history.filter(pl.int_range(pl.len()).over("session") < 24)
 filled = shown.filter(session=0).select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
 circled = len(filled) - 1 - filled.reverse().arg_max()
 opened = shown.row(circled, named=True)
-record = {key: value for key, value in opened.items() if value is not None and key not in ("row", "session")}
+unshown = ("player", "row", "session")  # an id can be a phone number
+record = {key: value for key, value in opened.items() if value is not None and key not in unshown}
 record_lines = [shorten(json.dumps({k: v}, default=str, ensure_ascii=False)[1:-1], 100) for k, v in record.items()]
 
 strip = shown.select("session", "event", pl.col("time").dt.strftime("%Y-%m-%d %H:%M:%S")).to_pandas()

@@ -57,7 +57,8 @@ by_split.sort("split").to_pandas()
 
 # %% [markdown]
 # The whole log went through the five stages below. To watch them, we take four raw rows of one player, as varied as we
-# can find: different events, and one that will be removed if the log has such events.
+# can find: different events, and one that will be removed if the log has such events. The player's id is replaced, and
+# the values of fields that will be dropped are hidden.
 
 # %%
 sample = log.raw_sample().select("player", "row", "event").sort("player", "row").with_row_index("place")

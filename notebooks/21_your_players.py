@@ -20,7 +20,6 @@
 
 # %%
 import os
-import shutil
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -33,6 +32,8 @@ from sklearn.metrics import adjusted_rand_score
 import paperkit as pk
 from paperkit.errors import Unsupported, require
 from paperkit.events.display import as_overview
+from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
+from paperkit.players.outputs import check_same_kind
 from paperkit.players.questions import churn_question, retention_curve
 from paperkit.report.page import Page
 from paperkit.report.table_files import save_by_player
@@ -45,6 +46,7 @@ profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
 settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
 churn = None  # the absence that counts as leaving, such as "7d"; None chooses it from the log
 observe = None  # such as "5d", to predict from each player's first days
+active = None  # churn is about players who were seen within this time; None is twice `churn`, or give "all"
 segments = None  # their number; None chooses it by stability
 
 # %%
@@ -52,11 +54,19 @@ study = Study(data, profile, settings, notebook="21_your_players")
 log = study.log("players")
 page = Page(study.folder, "Your players", study.source("players"))
 out, files = study.folder / "players", {}
-out.mkdir(parents=True, exist_ok=True)
-for name in ("segments.csv", "churn.csv", "embeddings.parquet", "report.html"):
-    (out / name).unlink(missing_ok=True)  # an earlier run's must not pass for this one's
-for name in ("model", "predictor"):
-    shutil.rmtree(out / name, ignore_errors=True)
+
+# %% [markdown]
+# Whatever can stop the report is checked first. An earlier report's files are replaced at the end, when all the new
+# ones are ready, and only if they are paperkit's own.
+
+# %%
+check_replaceable(out / "model", MODEL)
+check_replaceable(out / "predictor", PREDICTOR)
+for name, command in {"segments.csv": "segment", "churn.csv": "predict", "embeddings.parquet": "embed"}.items():
+    check_same_kind(out / name, command)
+is_asked = bool(churn or observe or active)
+if is_asked:
+    churn_question(log, churn, observe, active)
 
 # %% [markdown]
 # ## The data
@@ -79,19 +89,24 @@ page.section("The data", finding, [fields, *log.report["notes"]], ["players_data
 # ## Retention
 #
 # Day 0 is the 24 hours from a player's first event. A day counts only the players whom the log follows to its end.
+# "Or later" counts only those whom it follows for long enough afterwards to see them return.
 
 # %%
 curve, finding = retention_curve(log), None
 with study.artifact("players_retention") as artifact:
     require(len(curve), "Retention needs players who were first seen at least two days before the log's end.")
     figure, ax = plt.subplots(figsize=(7, 3))
-    ax.plot(curve["day"], curve["then_or_later"], marker=MARKERS[1], color=COLOURS[1], label="On that day or later")
+    later = curve[curve["followed"] >= 30]
+    ax.plot(later["day"], later["then_or_later"], marker=MARKERS[1], color=COLOURS[1], label="On that day or later")
     ax.plot(curve["day"], curve["on_the_day"], marker=MARKERS[0], color=COLOURS[0], label="On that day")
     ax.set(xlabel="Days since the player's first event", ylabel="Players who come back", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend()
-    caption = f"Retention, of {curve['players'].min():,} to {curve['players'].max():,} players a day."
+    caption = (
+        f"Retention, of {curve['players'].min():,} to {curve['players'].max():,} players a day. The upper line counts "
+        "only players who have had the time to come back, and ends where fewer than 30 have."
+    )
     artifact.figure(figure, curve, caption)
     shown = curve[curve["day"].isin([1, 7, 30])].itertuples()
     finding = f"Players who come back: {', '.join(f'{row.on_the_day:.1%} on day {row.day}' for row in shown)}."
@@ -108,18 +123,17 @@ page.section("Retention", finding, [caveat], ["players_retention"])
 try:
     model, why_not = pk.PlayerModel(seed=0, minutes=study.profile.players.minutes, segments=segments).fit(log), ""
 except Unsupported as reason:
+    if is_asked or segments:
+        raise
     model, why_not = None, str(reason)
 
 # %%
 if model:
     vectors, members, about = model.embed(log), model.segment(log), model.describe_segments()
     assert len(vectors) == len(members) == log.players.height
-    model.save(out / "model")
-    save_by_player(members, out / "segments.csv")
-    save_by_player(vectors, out / "embeddings.parquet")
     files["segments.csv"] = "each player's segment, and how sure that is"
-    files["embeddings.parquet"] = "each player's vector, for your own models"
-    files["model/"] = "assigns tomorrow's players to the same segments, with paperkit segment"
+    files["embeddings.parquet"] = "each player's vector at the log's end; beside labels, use paperkit embed --cutoff"
+    files["model/"] = "assigns the players of a later log to the same segments, with paperkit segment"
     sizes = members["segment"].value_counts().reindex(about.index, fill_value=0)
 
 with study.artifact("players_segments") as artifact:
@@ -190,21 +204,23 @@ else:
 # %%
 try:
     require(model, why_not)
-    question = churn_question(log, churn, observe)
+    question = churn_question(log, churn, observe, active)
     predictor = model.fit_predictor(log, question.labels)
 except Unsupported as reason:
+    if is_asked:
+        raise
     predictor, why_not = None, str(reason)
 
 # %%
 if predictor:
     # What was learnt from recent players says nothing of those who left long ago.
-    risk = predictor.explain(log if question.is_of_newcomers else log.select(question.current))
+    risk = predictor.explain(log if question.is_of_newcomers else log.select(question.current or log.players["player"]))
+    risk = question.risk_now(log, risk)
     risk = risk.assign(current=risk.index.isin(question.current), segment=members["segment"])
     assert risk["prediction"].between(0, 1).all()
-    save_by_player(risk.sort_values(["current", "prediction"], ascending=False, kind="stable"), out / "churn.csv")
-    predictor.save(out / "predictor")
+    risk = risk.sort_values(["current", "prediction"], ascending=False, kind="stable")
     files["churn.csv"] = "each player's chance of leaving and its three main reasons; current players come first"
-    files["predictor/"] = "scores tomorrow's log with no training, with paperkit predict"
+    files["predictor/"] = "scores the log again as it grows, with no training, with paperkit predict"
     current = risk[risk["current"]]
 
 with study.artifact("players_risk") as artifact:
@@ -255,6 +271,7 @@ if predictor:
     labels, who = question.labels["label"], "new players" if question.is_of_newcomers else "recently active players"
     leaving = current["prediction"].sum()
     finding = f"Among the {who} at the log's end, we expect to lose about {leaving:,.0f} of {len(current):,}."
+    finding = finding if len(current) else f"Nobody is left to score: the log has the answer for all {who}."
     left_out = [f"{count:,} ({reason})" for reason, count in question.labels.attrs["left_out"].items()]
     text = [
         f"Leaving means {question.meaning}. The log gives that answer for {len(labels):,} players, of whom "
@@ -294,6 +311,8 @@ with study.artifact("players_backtest") as artifact:
 # %%
 def judge(table):
     ours, rule = table[table["kept"]].iloc[0], table.loc["one rule", "auroc"]
+    if ours["auroc_low"] <= 0.5:
+        return f"no better than chance (AUROC {ours['auroc']:.3f}, where 0.5 is a coin toss)"
     verdict = "better than" if ours["gain_low"] > 0 else "worse than" if ours["gain_high"] < 0 else "level with"
     return f"{verdict} one rule (AUROC {ours['auroc']:.3f} against {rule:.3f})"
 
@@ -310,5 +329,16 @@ if predictor:
 # ## Finding
 
 # %%
+if model:
+    model.save(out / "model")
+    save_by_player(members, out / "segments.csv")
+    ids = vectors.index.astype("int64") if log.report["integer_ids"] else vectors.index
+    save_by_player(vectors.set_axis(ids), out / "embeddings.parquet")
+if predictor:
+    predictor.save(out / "predictor")
+    save_by_player(risk, out / "churn.csv")
+for name in ("segments.csv", "embeddings.parquet", "model/", "churn.csv", "predictor/"):
+    if name not in files and (out / name).exists():
+        files[name] = "from an earlier report, and not from this log as it now stands"
 page.write(out / "report.html", files)
 study.say(*(section["finding"] for section in page.sections if section["finding"]))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from paperkit.errors import PaperkitError
+from paperkit.errors import PaperkitError, printable
 
 _READING: dict[str, dict[str, Any]] = {
     **{
@@ -24,6 +24,7 @@ _READING: dict[str, dict[str, Any]] = {
     "decimal": {"metavar": "MARK", "help": 'the decimal mark, "." or ",", where the numbers do not show it'},
     "encoding": {"metavar": "NAME", "help": "of text files, such as cp1251"},
     "session_gap": {"metavar": "GAP", "help": "the pause that starts a session; by default 15m"},
+    "merge_ids": {"action": argparse.BooleanOptionalAction, "help": "whether ids that differ in case are one player"},
     "skip_broken": {"action": "store_const", "const": True, "help": "count broken lines instead of stopping"},
 }
 _STUDIES = {
@@ -32,6 +33,7 @@ _STUDIES = {
     "players": "write a report on your own players",
 }
 _LOG = "a file, a folder, a glob, a .toml that describes a log, simulated, or one of herocoli, dodge-the-mud, powerwash"
+_ACTIVE = "churn is about players who were seen within this time; by default twice the churn length, or all"
 _EXAMPLES = """\
 to model your own players:
   paperkit inspect export.zip
@@ -63,8 +65,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             relaunch(arguments.gpus, list(sys.argv[1:] if argv is None else argv))
         return _run(arguments)
     except (PaperkitError, OSError) as error:
-        from paperkit.events.display import printable
-
         print(f"paperkit: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -106,6 +106,10 @@ def _parser() -> argparse.ArgumentParser:
         study.set_defaults(call=("studies", "run"))
     studies[-1].add_argument("--churn", metavar="LENGTH", help="the absence that counts as leaving, such as 7d")
     studies[-1].add_argument("--observe", metavar="LENGTH", help="predict it from each player's first days, such as 5d")
+    studies[-1].add_argument("--active", metavar="LENGTH", help=_ACTIVE)
+
+    clean = commands.add_parser("clean", help="delete paperkit's caches and finished runs (make clean)")
+    clean.set_defaults(call=("studies", "clean"))
 
     publish = commands.add_parser("publish", help="copy a finished run into the notebooks and docs (make publish)")
     publish.set_defaults(call=("studies", "publish"))
@@ -140,10 +144,19 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
     for command in (fit, segment):
         command.add_argument("--segments", type=int, metavar="N", help="by default chosen by stability")
 
+    for command in (embed, segment):
+        command.add_argument(
+            "--cutoff", metavar="TIME", help="read nothing from then on; or a file of labels with cutoffs"
+        )
+    for command in (segment, predict):
+        command.add_argument("--whole-histories", action="store_true", help="a short log has all that its players did")
+
     labels = predict.add_mutually_exclusive_group()
     labels.add_argument("--labels", metavar="FILE", help="with the columns player, label and optionally cutoff")
     labels.add_argument("--churn", metavar="LENGTH", help="learn who has no event for this long, such as 7d")
     predict.add_argument("--observe", metavar="LENGTH", help="predict churn from each player's first days, such as 5d")
+    predict.add_argument("--active", metavar="LENGTH", help=_ACTIVE)
+    predict.add_argument("--whole-log", action="store_true", help="labels with no cutoff hold for the whole log")
     predict.add_argument(
         "--kind", choices=("binary", "classes", "number"), help="of the labels, if they do not show it"
     )

@@ -1,5 +1,7 @@
 """The errors that are meant for users, and the wording that messages share."""
 
+import logging
+import re
 from collections.abc import Iterable
 
 
@@ -9,6 +11,25 @@ class PaperkitError(Exception):
 
 class Unsupported(PaperkitError):
     """The log is fine, but cannot support this one result. The message stands in the result's place."""
+
+
+class SettingError(PaperkitError):
+    """A log cannot be read with this setting as it stands, or without it."""
+
+    def __init__(self, message: str, setting: str = "") -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
+def notify(text: str) -> str:
+    """What a user should know, though nothing failed. It reaches stderr, unless the logger is set otherwise."""
+    logging.getLogger("paperkit").warning(printable(text))
+    return text
+
+
+def printable(text: str) -> str:
+    """A log's control characters are shown, not obeyed."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def require(condition: object, reason: str) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from paperkit import store
 from paperkit.errors import PaperkitError
+from paperkit.pairs import reconcile
 from paperkit.report.findings import claims_by_log, record_findings
 from paperkit.report.manifest import read_manifest, title_of
 from paperkit.report.tables import as_markdown, escape_markdown
@@ -43,6 +44,8 @@ def publish(data: str) -> None:
     study = Study(data)
     sources = {path: series for series in SERIES for path in find_notebooks(study.root, series=series)}
     ran = [path for path in sources if any(_copy(path, study).parent.glob(f"{path.stem}.*"))] or list(sources)[:1]
+    for path in ran:
+        reconcile(path)  # its .ipynb is about to be replaced
     executed = {path: _finished(path, study, sources[path]) for path in ran}
     manifest, stems = read_manifest(study.folder), {path.stem for path in ran}
     fresh = {name for name, entry in manifest.items() if entry["notebook"] in stems}
@@ -63,6 +66,7 @@ def publish(data: str) -> None:
     if study.is_simulated:  # a real log's outputs show its rows, so they stay out of the repository
         for path, notebook in executed.items():
             jupytext.write(_tidy(notebook), path.with_suffix(".ipynb"), fmt="ipynb")
+            reconcile(path)
 
 
 def _copy(source: Path, study: Study) -> Path:

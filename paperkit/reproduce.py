@@ -14,8 +14,8 @@ from filelock import FileLock
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
-from paperkit.errors import PaperkitError, listing
-from paperkit.events.display import printable
+from paperkit.errors import PaperkitError, SettingError, Unsupported, listing, printable
+from paperkit.pairs import reconcile
 from paperkit.study import Study
 
 SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
@@ -42,6 +42,8 @@ def reproduce(
     """Whether every notebook ran to its end. `more` are parameters of that series' own."""
     study = Study(data, profile, settings)
     notebooks = find_notebooks(study.root, only, series)
+    for path in notebooks:
+        reconcile(path)
     if not study.is_simulated:
         _describe_data(study, _USES[series])
     if profile == "paper" and series == "reproduce":
@@ -114,7 +116,7 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
                 partial, partial, parameters, progress_bar=False, stderr_file=sys.stderr, config=config
             )
     except papermill.PapermillExecutionError as error:
-        if error.ename == PaperkitError.__name__:
+        if error.ename in (PaperkitError.__name__, SettingError.__name__, Unsupported.__name__):
             raise PaperkitError(error.evalue) from None
         trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
         print(f"{trace}\n{source.stem} failed. Its output so far is in {os.path.relpath(partial)}", file=sys.stderr)

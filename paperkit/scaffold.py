@@ -9,6 +9,7 @@ import jupytext
 
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
+from paperkit.pairs import reconcile
 
 _COPIED = ("Makefile", "notebooks/*.py", "data/published/*")
 _IGNORED = {
@@ -27,6 +28,8 @@ def make_study(folder: Path) -> None:
         raise PaperkitError(f"{blocked[0]} is not a folder, and nothing was written. Name a new folder.")
     for name, text in contents.items():
         store.write_text(folder / name, text)
+    for name in (name for name in contents if name.endswith(".py")):
+        reconcile(folder / name)  # so that make can tell which of a pair is edited
 
 
 def _contents() -> dict[str, str]:

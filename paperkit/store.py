@@ -53,13 +53,6 @@ def file_digest(paths: Iterable[Path]) -> str:
     return digest(hashes)
 
 
-def source_digest(*patterns: str, without: Iterable[str] = ()) -> str:
-    """A key for the package's own code, so that editing it invalidates what it made."""
-    package = Path(__file__).parent
-    paths = {path for pattern in patterns for path in package.glob(pattern)}
-    return file_digest(sorted(paths - {package / name for name in without}))
-
-
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Names a full disk as the cause. Each library has an error of its own for that, and some give no reason."""
@@ -100,9 +93,9 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-    check_format(content.pop("format"), path)
+    check_format(content.pop("format"), path, newest)
     return content
 
 
@@ -111,11 +104,11 @@ def versions() -> dict[str, str]:
     return {package: version(package) for package in _PACKAGES}
 
 
-def check_format(number: object, path: Path) -> None:
+def check_format(number: object, path: Path, newest: int = FORMAT) -> None:
     if not isinstance(number, int):
         raise PaperkitError(f"{path} has format {number!r}. Write it as a plain number, such as {FORMAT}.")
-    if number > FORMAT:
-        raise PaperkitError(f"{path} has format {number!r}, and this paperkit reads up to {FORMAT}. Upgrade paperkit.")
+    if number > newest:
+        raise PaperkitError(f"{path} has format {number!r}, and this paperkit reads up to {newest}. Upgrade paperkit.")
 
 
 def find(name: str) -> Path | None:

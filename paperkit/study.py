@@ -134,6 +134,7 @@ class Study:
     def _whole(self) -> EventLog:
         assert self._path
         log = read_events(self._path, **self._settings)
+        log.has_integer_ids = False  # the notebooks join results to the log's own tables, where ids are text
         if log.players.height < _FEWEST_PLAYERS:
             raise PaperkitError(
                 f"{self._path.name} has {log.players.height} players in column {log.report['columns']['player']!r}, "

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jupytext
 import matplotlib as mpl
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import settings
@@ -91,3 +92,28 @@ def run_notebook():
         return names
 
     return run
+
+
+@pytest.fixture(scope="session")
+def month():
+    """Five weeks of 300 players, who join in the first four, play on most days, and leave after two or so."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(300):
+        joined = rng.integers(28)
+        for day in range(joined, min(35, joined + 1 + int(rng.exponential(16)))):
+            if day == joined or rng.random() < 0.6:
+                start = datetime(2024, 3, 1) + timedelta(days=day, hours=rng.uniform(0, 23.8))
+                for minute, event in enumerate(rng.choice(["win", "lose", "buy"], 3)):
+                    level = 1 + (day - joined) // 2 + int(rng.integers(3))
+                    rows.append((f"p{number:03}", start + timedelta(minutes=minute), str(event), level, int(day)))
+    return pl.DataFrame(rows, ["player", "time", "event", "level", "day"], orient="row").sort("time")
+
+
+@pytest.fixture(scope="session")
+def days(month):
+    """The month's rows on these days, counted from 0, or on all but some."""
+
+    def cut(chosen=range(35), without=()):
+        return month.filter(pl.col("day").is_in(list(set(chosen) - set(without)))).drop("day")
+
+    return cut

@@ -11,6 +11,7 @@ import torch
 
 from paperkit import store
 from paperkit.analysis.session_networks import load_network
+from paperkit.code_keys import Code
 from paperkit.events.log import EventLog
 from paperkit.models.longformer import Longformer
 from paperkit.models.packing import to_device
@@ -47,7 +48,7 @@ def embed_players(run: Run, players: list[str], trained: bool = True) -> pd.Data
             np.save(folder / "vectors.npy", pool(model.to(device).eval(), tokens["ids"], blocks))
 
     key = store.digest(
-        store.fingerprint(f"runs/{run.key}"), players, trained, store.source_digest("analysis/embeddings.py")
+        store.fingerprint(f"runs/{run.key}"), players, trained, Code(("analysis/embeddings.py", "models/*.py")).key()
     )
     vectors = np.load(store.entry(f"cache/embeddings/{key}", build) / "vectors.npy")
     return pd.DataFrame(vectors.astype(np.float64), index=pd.Index(players, name="player"))

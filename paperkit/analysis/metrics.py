@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
+from paperkit.errors import PaperkitError
 from paperkit.events.labels import session_counts
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.text import Role
@@ -47,8 +48,27 @@ def count_metrics(log_predictions: np.ndarray, counts: np.ndarray) -> dict[str, 
     return {"mae": np.abs(errors).mean(), "rmse": np.sqrt(np.mean(errors**2)), "spearman": spearman}
 
 
+def named(runs: Iterable[Run]) -> list[tuple[str, Run]]:
+    """Runs of one name are its seeds. If they differ in more, each name gains the settings in which they do."""
+    runs = list(runs)
+    settings = [_settings(run) for run in runs]
+    found = []
+    for run, own in zip(runs, settings, strict=True):
+        others = [each for other, each in zip(runs, settings, strict=True) if other.spec.name == run.spec.name]
+        differing = [key for key in own if any(each.get(key) != own[key] for each in others)]
+        detail = ", ".join(f"{key.rpartition('.')[2]}={own[key]}" for key in differing)
+        found.append((f"{run.spec.name} ({detail})" if detail else run.spec.name, run))
+    return found
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    parts = {name: part for name, part in run.spec.to_dict().items() if isinstance(part, dict)}
+    flat = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()}
+    return flat | {"data": run.record["data_fingerprint"][:6], "code": run.record.get("code", "")[:6]}
+
+
 def final_metrics(runs: Iterable[Run]) -> pd.DataFrame:
-    return pd.DataFrame([{"model": run.spec.name, "seed": run.spec.seed, **_final(run)} for run in runs])
+    return pd.DataFrame([{"model": name, "seed": run.spec.seed, **_final(run)} for name, run in named(runs)])
 
 
 def _final(run: Run) -> dict[str, float]:
@@ -67,10 +87,10 @@ def _final(run: Run) -> dict[str, float]:
 def curves(runs: Iterable[Run]) -> pd.DataFrame:
     """The mean training loss since the last evaluation, and the validation loss and metrics at this one."""
     rows = []
-    for run in runs:
+    for name, run in named(runs):
         for point in run.record["curve"]:
             scores = point["validation"]
-            row = {"model": run.spec.name, "seed": run.spec.seed, "step": point["step"], "rate": point["rate"]}
+            row = {"model": name, "seed": run.spec.seed, "step": point["step"], "rate": point["rate"]}
             row |= {"train_loss": point["train_loss"], "val_loss": scores["loss"]}
             if "confusion" in scores:
                 row |= class_metrics(scores["confusion"])
@@ -82,6 +102,11 @@ def curves(runs: Iterable[Run]) -> pd.DataFrame:
 
 def over_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
     """A row a model: each metric's mean, then its sample standard deviation as `<metric>_sd`."""
+    if (repeated := metrics.duplicated(["model", "seed"])).any():
+        raise PaperkitError(
+            f"{metrics['model'][repeated].iloc[0]!r} has the same seed twice, so its rows are no sample of seeds. Give "
+            "each setting a name of its own, or pass all the runs to final_metrics at once."
+        )
     models = metrics.drop(columns="seed").groupby("model", sort=False)
     # A seed that diverged spoils the mean, rather than vanishing from it.
     table = pd.concat([models.mean(skipna=False), models.std(skipna=False).add_suffix("_sd")], axis=1)
@@ -91,7 +116,7 @@ def over_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
 
 def model_sizes(runs: Iterable[Run]) -> pd.DataFrame:
     """A row a model with its real size, so that nobody takes a scaled model for the paper's."""
-    sizes = {run.spec.name: str(run.spec.model) for run in runs}
+    sizes = {name: str(run.spec.model) for name, run in named(runs)}
     return pd.DataFrame({"model": list(sizes), "size": list(sizes.values())})
 
 

@@ -7,7 +7,8 @@ from scipy.special import softmax
 
 from paperkit.analysis.estimates import Estimate, Population, Scored
 from paperkit.analysis.intervals import auroc, share
-from paperkit.errors import require
+from paperkit.analysis.metrics import named
+from paperkit.errors import PaperkitError, listing, require
 from paperkit.tokenizers.datasets import Dataset, Sessions
 from paperkit.tokenizers.text import Role
 from paperkit.training.runs import Run
@@ -27,7 +28,7 @@ def session_predictions(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def session_score(runs: Sequence[Run], among: Run | None = None) -> Estimate:
     """One model's seeds: AUROC for two classes, and accuracy for more. `among` keeps the sessions that it scored."""
-    population, owners = _players(runs[0])
+    population, owners = _players(runs)
 
     def scored(run: Run) -> Scored:
         samples, truth, chances = session_predictions(run)
@@ -42,7 +43,7 @@ def session_score(runs: Sequence[Run], among: Run | None = None) -> Estimate:
 
 def token_score(runs: Sequence[Run], metric: str, role: Role | None = None, split: str = "validation") -> Estimate:
     """One masked model's seeds: the `loss` or the `accuracy`, on all masked tokens or on those of one role."""
-    (population, owners), tokens = _players(runs[0]), Dataset(runs[0].spec.data).tokens
+    (population, owners), tokens = _players(runs), Dataset(runs[0].spec.data).tokens
 
     def scored(run: Run) -> Scored:
         found = run.predictions(split)
@@ -61,8 +62,10 @@ def token_score(runs: Sequence[Run], metric: str, role: Role | None = None, spli
     return population.estimate(map(scored, runs))
 
 
-def _players(run: Run) -> tuple[Population, np.ndarray]:
-    """The run's players, and the one behind each sample."""
-    players = Dataset(run.spec.data).tokens.samples["player"]
+def _players(runs: Sequence[Run]) -> tuple[Population, np.ndarray]:
+    """The players of one model's seeds, and the one behind each sample."""
+    if len(names := dict(named(runs))) > 1:
+        raise PaperkitError(f"A score is over one model's seeds, and these runs are of {listing(names)}.")
+    players = Dataset(runs[0].spec.data).tokens.samples["player"]
     population = Population(players.unique().sort())
     return population, population.places(players)

@@ -2,35 +2,47 @@
 
 import json
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from paperkit.errors import PaperkitError
+from paperkit.errors import PaperkitError, SettingError, notify
 from paperkit.events.display import as_facts
 from paperkit.events.drafting import draft_description
 from paperkit.events.log import EventLog
-from paperkit.events.reading import locate, read_events
+from paperkit.events.reading import locate, read_with
+
+if TYPE_CHECKING:
+    from paperkit.players.schema import Schema
+
+_IF_AMBIGUOUS = ("day_first", "decimal")  # what a longer log showed, and one day of it may not
 
 
 def inspect(arguments: Namespace) -> None:
     source = _source(arguments.log)
-    log = read_events(source, **arguments.settings)
+    log = read_with(*locate(source), arguments.settings)
     if arguments.toml is not None:
         _describe(log, source, arguments.toml)
     else:
         print(json.dumps(as_facts(log), indent=1) if arguments.json else log)
 
 
-def read(arguments: Namespace, remembered: dict[str, Any]) -> EventLog:
-    """As a model's own log was read, less any column or format that this one does not have."""
-    source, given = _source(arguments.log), arguments.settings
-    more = {name: value for name, value in remembered.items() if name not in given | locate(source)[1]}
-    doubtful = [name for name in more if name not in ("timezone", "day_first", "decimal")]
-    for dropped in [None, *doubtful] if doubtful else []:
-        with suppress(PaperkitError):
-            return read_events(source, **given, **{name: more[name] for name in more if name != dropped})
-    return read_events(source, **given, **{name: more[name] for name in more if name not in doubtful})
+def read(arguments: Namespace, schema: "Schema | None" = None) -> EventLog:
+    """As a model's own log was read. A setting is given up only if the file has no such column, or no time fits it."""
+    (path, described), given = locate(_source(arguments.log)), arguments.settings
+    remembered = schema.for_reading(described | given) if schema else {}
+    spare = {name: value for name, value in (schema.detected if schema else {}).items() if name in _IF_AMBIGUOUS}
+    while True:
+        try:
+            log = read_with(path, remembered | described, given)
+            break
+        except SettingError as error:
+            if error.setting in spare:
+                remembered[error.setting] = spare.pop(error.setting)
+            elif remembered.pop(error.setting, None) is None:
+                raise
+    for repair in log.report["repairs"]:
+        notify(repair)
+    return log
 
 
 def _source(name: str) -> str:

@@ -11,16 +11,16 @@ from pathlib import Path
 import pandas as pd
 
 from paperkit.commands.logs import read
-from paperkit.errors import PaperkitError
-from paperkit.events.display import printable
+from paperkit.errors import PaperkitError, printable
+from paperkit.events.label_files import read_labels
 from paperkit.events.log import EventLog
 from paperkit.events.moments import up_to
 from paperkit.events.reading import locate
-from paperkit.players.folders import check_replaceable
+from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
 from paperkit.players.loading import load
-from paperkit.players.model import PlayerModel
+from paperkit.players.model import Cutoff, PlayerModel
 from paperkit.players.outcomes import churn_labels
-from paperkit.players.outputs import merge_pieces
+from paperkit.players.outputs import check_same_kind, merge_pieces
 from paperkit.players.predictor import Predictor
 from paperkit.training import teams
 
@@ -28,8 +28,8 @@ from paperkit.training import teams
 def fit(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("minutes", "encoder", "segments")}
     model = PlayerModel(arguments.seed, **options)
-    check_replaceable(arguments.out)
-    model.fit(log := read(arguments, {})).save(arguments.out)
+    check_replaceable(arguments.out, MODEL)
+    model.fit(log := read(arguments)).save(arguments.out)
     views = model.describe_views()
     print(
         f"Fitted on a log of {log.players['events'].sum():,} events by {log.players.height:,} players. For "
@@ -45,14 +45,14 @@ def embed(arguments: Namespace) -> None:
         model, _, log = _open(arguments)
         if not team.rank:
             team.exchange(b"")
-        log = model._conformed(log)
+        log = model._cut(model._conformed(log), _cutoff(arguments, model, log))
         mine = model._vectors(log, team.mine)
         pieces = mine if team.size == 1 else _in_rounds(mine, team)
         if team.rank:
             deque(pieces, maxlen=0)
         else:
             model._unseen(log)
-            _write(pieces, arguments.out)
+            _write(map(log.own_ids, pieces), arguments.out)
 
 
 def _in_rounds(mine: Iterator[pd.DataFrame], team: teams.Team) -> Iterator[pd.DataFrame]:
@@ -64,7 +64,8 @@ def _in_rounds(mine: Iterator[pd.DataFrame], team: teams.Team) -> Iterator[pd.Da
 
 def segment(arguments: Namespace) -> None:
     model, _, log = _open(arguments)
-    table, about = model.segment(log, arguments.segments), model.describe_segments(arguments.segments)
+    options = {"cutoff": _cutoff(arguments, model, log), "whole_histories": arguments.whole_histories}
+    table, about = model.segment(log, arguments.segments, **options), model.describe_segments(arguments.segments)
     _show(
         about[["name", "stability"]].assign(players=table["segment"].value_counts().reindex(about.index, fill_value=0))
     )
@@ -73,16 +74,16 @@ def segment(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     learns = arguments.labels is not None or arguments.churn is not None
-    folder = _check_prediction(arguments, learns)
+    _check_prediction(arguments, learns)
     model, predictor, log = _open(arguments)
-    if predictor is None and folder == Path(arguments.model).expanduser().resolve():
-        raise PaperkitError("--save names the model itself, which would be lost. Name another folder.")
     if learns:
-        known = up_to(log, arguments.as_of)[0]
+        known = up_to(model._described(log), arguments.as_of)[0]
         labels = (
-            churn_labels(known, arguments.observe, arguments.churn) if arguments.labels is None else arguments.labels
+            churn_labels(known, arguments.observe, arguments.churn, active=arguments.active)
+            if arguments.labels is None
+            else arguments.labels
         )
-        predictor = model.fit_predictor(known, labels, kind=arguments.kind)
+        predictor = model.fit_predictor(known, labels, kind=arguments.kind, whole_log=arguments.whole_log)
         _show(predictor.candidates)
         print(printable(f"Kept: {predictor.kept}. The one rule reads: {predictor.rule}."))
     elif predictor is None:
@@ -93,7 +94,11 @@ def predict(arguments: Namespace) -> None:
     if arguments.save is not None:
         predictor.save(arguments.save)
         print(f"Wrote {arguments.save}")
-    _write([predictor.explain(log, arguments.as_of)], arguments.out)
+    table = predictor.explain(log, arguments.as_of, whole_histories=arguments.whole_histories)
+    print(f"Base rate, of the {predictor.base_rate}.")
+    if "status" in table:
+        print(f"Status: {', '.join(f'{count:,} {name}' for name, count in table['status'].value_counts().items())}.")
+    _write([table], arguments.out)
     if arguments.backtest:
         table = predictor.backtest(known, labels)
         told = "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after."
@@ -101,24 +106,35 @@ def predict(arguments: Namespace) -> None:
         _show(table)
 
 
-def _check_prediction(arguments: Namespace, learns: bool) -> Path | None:
-    """Returns the folder to save the predictor in, if one is named."""
-    if arguments.observe is not None and arguments.churn is None:
-        raise PaperkitError("--observe goes with --churn, as in: --churn 10d --observe 5d")
+def _cutoff(arguments: Namespace, model: PlayerModel, log: EventLog) -> Cutoff:
+    """A moment, or a file of labels."""
+    if arguments.cutoff is None or not Path(arguments.cutoff).expanduser().is_file():
+        return None if arguments.cutoff is None else str(arguments.cutoff)
+    return read_labels(arguments.cutoff, model._described(log))[0]
+
+
+def _check_prediction(arguments: Namespace, learns: bool) -> None:
+    for name in ("observe", "active"):
+        if getattr(arguments, name) is not None and arguments.churn is None:
+            raise PaperkitError(f"--{name} goes with --churn, as in: --churn 10d --{name} 5d")
     if (arguments.kind or arguments.backtest) and not learns:
         raise PaperkitError("--kind and --backtest go with --labels or --churn.")
-    folder = None if arguments.save is None else check_replaceable(arguments.save)
+    folder = None if arguments.save is None else check_replaceable(arguments.save, PREDICTOR)
     if folder and Path(arguments.out).expanduser().resolve().is_relative_to(folder):
         raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
-    return folder
 
 
 def _open(arguments: Namespace) -> tuple[PlayerModel, Predictor | None, EventLog]:
-    inputs = [locate(arguments.log)[0], arguments.model, getattr(arguments, "labels", None)]
+    inputs = [
+        locate(arguments.log)[0],
+        arguments.model,
+        *(getattr(arguments, name, None) for name in ("labels", "cutoff")),
+    ]
     _check_writable(Path(arguments.out).expanduser(), [Path(name).expanduser() for name in inputs if name])
+    check_same_kind(Path(arguments.out).expanduser(), arguments.command)
     opened = load(arguments.model)
     model, predictor = (opened.model, opened) if isinstance(opened, Predictor) else (opened, None)
-    return model, predictor, read(arguments, model._fitted.schema.reading)
+    return model, predictor, read(arguments, model._fitted.schema)
 
 
 def _check_writable(path: Path, inputs: list[Path]) -> None:

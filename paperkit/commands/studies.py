@@ -19,9 +19,10 @@ def run(arguments: Namespace) -> int:
 
     data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
     profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
-    more = {name: value for name in ("churn", "observe") if (value := getattr(arguments, name, None))}
+    more = {name: value for name in ("churn", "observe", "active") if (value := getattr(arguments, name, None))}
     for name, value in more.items():
-        as_duration(value, name.upper())
+        if (name, value) != ("active", "all"):
+            as_duration(value, name.upper())
     return 0 if reproduce(data, profile, arguments.settings, arguments.only, arguments.command, **more) else 1
 
 
@@ -29,3 +30,9 @@ def publish(arguments: Namespace) -> None:
     from paperkit.publish import publish
 
     publish(arguments.data or "simulated")
+
+
+def clean(arguments: Namespace) -> None:
+    from paperkit.cleaning import clean
+
+    clean()

@@ -6,7 +6,7 @@ import polars as pl
 
 from paperkit.events.cells import NOTHING, as_list, is_sequence, spelt, tidied
 from paperkit.events.numbers import CONVENTION, EITHER, bare, from_bare
-from paperkit.events.personal import personal_detail
+from paperkit.events.personal import names_players, personal_detail
 from paperkit.events.time_checks import looks_like_times
 
 OWNER = " owner"  # a number for each player
@@ -36,9 +36,11 @@ class Census:
     large: int  # plain whole numbers over 999, which a writer of thousands would have marked
     is_time: bool
     personal: str | None
+    names_players: bool
 
 
-def take_census(rows: pl.LazyFrame, column: str, height: int) -> Census:
+def take_census(rows: pl.LazyFrame, column: str, height: int, ids: pl.Series | None = None) -> Census:
+    """`ids` are the players', in lower case."""
     dtype, owner = rows.collect_schema()[column], pl.col(OWNER)
     rows = _within_memory(rows, column, height)
     values = rows.group_by(pl.col(column).alias("cell")).agg(pl.len(), low=owner.min(), high=owner.max())
@@ -79,8 +81,16 @@ def take_census(rows: pl.LazyFrame, column: str, height: int) -> Census:
         either={mark: counts.pop(f"either{mark}") for mark in ".,"},
         is_time=dtype in (pl.Datetime, pl.Date) or _are_times(texts, counts["numbers"], counts["highest"]),
         personal=personal_detail(column, texts) if len(texts) else None,
+        names_players=ids is not None
+        and names_players(column, _items(texts, is_sequence(dtype) or counts["lists"]), ids),
         **counts,
     )
+
+
+def _items(texts: pl.Series, are_lists: bool) -> pl.Series:
+    if are_lists or texts.head(1000).str.contains("[,;|]").any():
+        texts = texts.to_frame("cell").select(as_list(pl.col("cell"), pl.String()).explode()).to_series().drop_nulls()
+    return texts.str.to_lowercase().str.strip_suffix(".0").unique()
 
 
 def _within_memory(rows: pl.LazyFrame, column: str, height: int) -> pl.LazyFrame:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError, SettingError, listing
 from paperkit.events.cells import as_id
 from paperkit.events.description import Description
 from paperkit.events.layouts import LAYOUTS, Layout, recognise
@@ -66,7 +66,9 @@ def missing_role(table: Table, roles: Roles, description: Description) -> Paperk
 
 def unknown_column(table: Table, role: str, description: Description) -> PaperkitError:
     named = listing(description.named(role) or ())
-    return PaperkitError(f"{table.name} has no column {named} for the {role}. Name one of {listing(table.columns)}.")
+    return SettingError(
+        f"{table.name} has no column {named} for the {role}. Name one of {listing(table.columns)}.", role
+    )
 
 
 def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]], layout: Layout) -> list[str]:

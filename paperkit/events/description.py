@@ -26,7 +26,7 @@ class Description:
 
     layout: str | None = None
     player: str | list[str] | None = None
-    time: str | None = None
+    time: str | list[str] | None = None
     date: str | None = None
     event: str | list[str] | None = None
     event_id: str | list[str] | None = None
@@ -37,6 +37,8 @@ class Description:
     encoding: str | None = None
     skip_broken: bool = False
     skip_files: list[str] = field(default_factory=list)
+    skip_fields: list[str] = field(default_factory=list)
+    merge_ids: bool | None = None
     session_gap: str = "15m"  # player2vec §3.1
     events: list[str] | None = None
     fields: list[str] | None = None
@@ -46,6 +48,16 @@ class Description:
     @property
     def gap(self) -> timedelta:
         return as_duration(self.session_gap, "session_gap")
+
+    @property
+    def asked_for(self) -> set[str]:
+        """The fields that are named, and so are kept whatever they hold."""
+        kept = (name for name, kind in self.kinds.items() if kind != "ignore")
+        return {*(self.fields or ()), *kept, *self.dictionary}
+
+    def leaves_out(self, field: str) -> bool:
+        is_unlisted = self.fields is not None and field not in self.fields
+        return is_unlisted or field in self.skip_fields or self.kinds.get(field) == "ignore"
 
     def named(self, role: str) -> list[str] | None:
         """The role's columns, best first. None leaves them to detection, and an empty list says that there are none."""
@@ -131,17 +143,21 @@ def _accepted_by(attempt: Callable[[str], object]) -> Callable[[Any], bool]:
 
 _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "layout": (lambda value: value in ("none", *LAYOUTS), f"one of {listing(('none', *LAYOUTS))}"),
-    **dict.fromkeys(("player", "event", "event_id"), (lambda v: _is_text(v) or _is_names(v), "a column or a list")),
-    **dict.fromkeys(("time", "date", "time_format"), (_is_text, "text in quotes")),
+    **dict.fromkeys(
+        ("player", "time", "event", "event_id"), (lambda v: _is_text(v) or _is_names(v), "a column or a list")
+    ),
+    **dict.fromkeys(("date", "time_format"), (_is_text, "text in quotes")),
     "timezone": (
         _accepted_by(pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone),
         'a zone such as "Europe/Berlin"',
     ),
-    **dict.fromkeys(("day_first", "skip_broken"), (lambda value: isinstance(value, bool), "true or false")),
+    **dict.fromkeys(
+        ("day_first", "skip_broken", "merge_ids"), (lambda value: isinstance(value, bool), "true or false")
+    ),
     "decimal": (lambda value: value in (".", ","), '"." or ","'),
     "encoding": (_accepted_by("a".encode), 'an encoding such as "cp1251"'),
     "session_gap": (lambda value: _seconds(value) > 0, 'a length of time such as "90s", "15m" or "2h"'),
-    **dict.fromkeys(("skip_files", "events", "fields"), (_is_names, "a list of names in quotes")),
+    **dict.fromkeys(("skip_files", "skip_fields", "events", "fields"), (_is_names, "a list of names in quotes")),
     "kinds": (_is_kinds, f"a table that gives fields one of the kinds {listing(KINDS)}"),
     "dictionary": (_is_dictionary, 'one table a field, such as [dictionary.item] with lines like 101 = "hammer"'),
 }

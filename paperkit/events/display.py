@@ -1,10 +1,9 @@
 """What was read from a log, for a terminal and for a notebook."""
 
 import html
-import re
 from typing import TYPE_CHECKING, Any
 
-from paperkit.errors import counted
+from paperkit.errors import counted, printable
 from paperkit.events.fields import MODELLED
 from paperkit.events.layouts import LAYOUTS, Layout
 
@@ -47,11 +46,6 @@ def as_html(log: "EventLog") -> str:
         parts.append(f"<details><summary>Fields left out: {len(left):,}</summary>{table(left, _HEADINGS)}</details>")
     # The classes keep MathJax from typesetting a log's dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-def printable(text: str) -> str:
-    """A log's control characters are shown, not obeyed."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def as_overview(log: "EventLog") -> list[tuple[str, ...]]:

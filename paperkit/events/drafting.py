@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from paperkit import store
+from paperkit.errors import printable
 from paperkit.events.columns import ROLES
-from paperkit.events.display import printable
 from paperkit.events.log import EventLog
 
 _OPTIONAL = {
@@ -16,6 +16,8 @@ _OPTIONAL = {
     "encoding": ("cp1251", "of text files"),
     "skip_broken": (True, "count broken lines instead of stopping"),
     "skip_files": (["debug*.csv"], "in a folder or an archive"),
+    "skip_fields": (["chat"], "left out, if the log has them"),
+    "merge_ids": (True, "ids that differ only in case or leading zeros are one player"),
 }
 
 
@@ -53,7 +55,7 @@ def _settings(log: EventLog) -> list[str]:
     lines = [f"session_gap = {_value(told.session_gap)}"]
     for name, (example, meaning) in _OPTIONAL.items():
         value = getattr(told, name)
-        is_set = bool(value) or (value is False and name == "day_first")
+        is_set = bool(value) or (value is False and name in ("day_first", "merge_ids"))
         lines.append(f"{name} = {_value(value)}" if is_set else f"# {name} = {_value(example)}  # {meaning}")
     return lines
 

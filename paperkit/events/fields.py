@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError, SettingError, listing
 from paperkit.events.cells import as_id, as_list, as_text, is_sequence
-from paperkit.events.census import Census, take_census
-from paperkit.events.description import advice
+from paperkit.events.census import OWNER, Census, take_census
+from paperkit.events.description import Description, advice
 from paperkit.events.journal import Journal
 from paperkit.events.names import words
 from paperkit.events.numbers import as_number
@@ -27,6 +27,7 @@ _COUNTER_NAME = re.compile(r"(^|_)(rn|index|idx|seq|sequence|serial|n|no|nr|num|
 _SESSION_NAME = re.compile(r"(^|_)session(_?(id|uuid|key|num|number|no|count|index|idx))?$")
 _CLOCK_NAME = re.compile(r"time|date|stamp|(^|_)(ts|at)($|_)")
 _LIKE_AN_ID = "nearly every value is different, like an id"
+_OTHER_PLAYERS = "holds other players' ids"
 _NEARLY_ALL = 0.95
 _ENOUGH = 20  # rows or players, before a pattern in them is more than chance
 _MOST_FIELDS = 256
@@ -73,6 +74,16 @@ def infer_fields(
     return [replace(field, kind="ignore", reason=reason) if field.name in sparse else field for field in fields]
 
 
+def kinds_among(events: pl.LazyFrame, fields: list[Field], told: Description) -> dict[str, Field]:
+    """The stored fields that these events alone would give another kind."""
+    open_to_it = (f for f in fields if f.kind in ("number", "category") and f.item is None)
+    names = {field.column: field.kind for field in open_to_it if field.column not in told.kinds}
+    owned = events.select("player", "time", *names, pl.col("player").hash().alias(OWNER))
+    chooser = _Chooser(owned, list(names), {}, Clock(None, True), Journal(replace(told, decimal=told.decimal or ".")))
+    found = {name: chooser.decide(name)[0] for name in names}
+    return {name: field for name, field in found.items() if field.kind != names[name]}
+
+
 class _Chooser:
     def __init__(
         self, rows: pl.LazyFrame, columns: list[str], envelope: dict[str, str], clock: Clock, journal: Journal
@@ -81,8 +92,11 @@ class _Chooser:
         self._told, self._schema = journal.description, rows.collect_schema()
         # A column that the user left out needs only a look for personal details.
         height = int(rows.select(pl.len()).collect().item())
+        ids = rows.select(pl.col("player").unique().str.to_lowercase()).collect().to_series()
         self.census = {
-            c: take_census(rows.head(_GLANCE), c, _GLANCE) if self._is_unlisted(c) else take_census(rows, c, height)
+            c: take_census(rows.head(_GLANCE), c, _GLANCE)
+            if self._is_unlisted(c)
+            else take_census(rows, c, height, ids)
             for c in columns
         }
         numeric = [n for n in self.census.values() if _is_numeric(n)]
@@ -118,7 +132,7 @@ class _Chooser:
         return [Field(column, column, kind, reason, spelling=spelling)]
 
     def _is_unlisted(self, column: str) -> bool:
-        return self._told.fields is not None and column not in self._told.fields
+        return column in self._told.skip_fields or (self._told.fields is not None and column not in self._told.fields)
 
     def _why_useless(self, column: str, n: Census) -> str | None:
         name, dtype = words(column), self._schema[column]
@@ -129,11 +143,13 @@ class _Chooser:
         if _SESSION_NAME.search(name):
             return "names or counts sessions, which are what the models predict"
         if self._holds_lists(column, n):
-            return None
+            return _OTHER_PLAYERS if n.names_players else None
         if n.shared <= n.present / 2 and self._share(as_id(pl.col(column), dtype) == pl.col("player")) >= _NEARLY_ALL:
             return "a copy of the player id"
         if re.search("(user|player|account)_?(id|[gu]uid)$", name):
             return "a player's id"
+        if n.names_players:
+            return _OTHER_PLAYERS
         if n.is_time:
             return self._why_no_clock(column, n)
         if n.dates >= _NEARLY_ALL * n.present:
@@ -211,10 +227,11 @@ class _Chooser:
         # 1.234 beside 987, where semicolons suggest a decimal comma, and no thousand goes unmarked
         might_group = (marks or self._journal.saw_semicolons) and n.whole and not n.large
         if n.either[","] or might_group:
-            raise PaperkitError(
+            raise SettingError(
                 f"The field {column!r} has numbers such as {n.either[','] or n.either['.']!r}, which are ambiguous: "
                 f"the mark could be for decimals or for thousands. For 1.234,5, {advice('decimal', ',')}; for "
-                '1,234.5, ".".'
+                '1,234.5, ".".',
+                "decimal",
             )
         return "."
 

@@ -12,10 +12,13 @@ import polars as pl
 from paperkit.errors import PaperkitError, listing
 from paperkit.events import stages
 from paperkit.events.census import OWNER
-from paperkit.events.fields import MODELLED, PERSONAL, Field, infer_fields
+from paperkit.events.coverage import find_coverage
+from paperkit.events.fields import MODELLED, Field, infer_fields
+from paperkit.events.hindsight import without_hindsight
 from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
 from paperkit.events.journal import Journal
 from paperkit.events.partitions import deal, write_partitions
+from paperkit.events.respellings import merge_spellings
 from paperkit.events.sources.tables import Table
 from paperkit.events.splits import draws
 from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock
@@ -34,6 +37,8 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     total = int(rows.select(pl.len()).collect().item()) + broken_before
     identified, dropped = _identified(rows)
     identified = check_times(identified, columns["time"][0], clock, journal)
+    identified = merge_spellings(merge_spellings(identified, "player", journal), "event", journal)
+    coverage = find_coverage(identified, journal)
 
     event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
     _check_events(list(event_counts), label, journal)
@@ -43,7 +48,7 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
         raise PaperkitError(f"{label} has no events with a player in {listing(columns['player'])}. Check the export.")
     names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
     owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
-    fields = infer_fields(owned, names, joined.envelope, clock, journal)
+    fields = without_hindsight(retained, infer_fields(owned, names, joined.envelope, clock, journal), told.asked_for)
     piles = deal(stages.drop_fields(retained, fields), sizes, scratch)
     events = [stages.convert_values(pile, fields, told.dictionary) for pile in piles]
     if not told.time:
@@ -62,6 +67,9 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     }
     report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, journal)
     report |= {"event_counts": event_counts, "fields_per_event": _fields_per_event(retained, fields)}
+    is_text = not journal.text_columns.isdisjoint(columns["player"])
+    is_whole = (players["player"].cast(pl.Int64, strict=False).cast(pl.String)).eq_missing(players["player"]).all()
+    report |= {"coverage": coverage.to_dict(), "integer_ids": is_whole and not is_text, "day_first": journal.day_first}
     return {"report": report, "fields": [asdict(field) for field in fields]}
 
 
@@ -84,6 +92,7 @@ def _of_rows(dropped: dict[str, int], counts: Counter[str], journal: Journal) ->
         "skipped_lines": dict(journal.skipped_lines),
         "skipped_files": journal.skipped_files,
         "notes": journal.notes,
+        "repairs": journal.repairs,
     }
 
 
@@ -140,14 +149,15 @@ def _check_events(present: list[str], label: str, journal: Journal) -> None:
 
 
 def _write_raw_sample(rows: pl.LazyFrame, players: pl.DataFrame, fields: list[Field], folder: Path) -> None:
-    """Figure 3 of player2vec shows these rows, so personal details are hidden in them."""
+    """Figure 3 of player2vec shows these rows, so they hold no id, and no value of a field that is left out."""
     drawn = players["player"].gather(draws(players["player"], "sample").argsort()[:50])
     chosen = rows.filter(pl.col("player").is_in(drawn.implode())).select("row", "player").collect().sort("row")
     first = chosen.filter(pl.int_range(pl.len()).over("player") < 200)["row"]
-    personal = (field.column for field in fields if field.reason.startswith(PERSONAL))
-    hidden = (pl.when(pl.col(name).is_not_null()).then(pl.lit("(hidden)")).alias(name) for name in personal)
+    ignored = (field.column for field in fields if field.kind == "ignore")
+    hidden = (pl.when(pl.col(name).is_not_null()).then(pl.lit("(hidden)")).alias(name) for name in ignored)
     sample = rows.filter(pl.col("row").is_in(first.implode())).with_columns(hidden).collect()
-    sample.sort("row").write_parquet(folder / "raw_sample.parquet")
+    alias = pl.format("player {}", pl.col("player").rank("dense").cast(pl.String).str.zfill(2))
+    sample.with_columns(player=alias).sort("row").write_parquet(folder / "raw_sample.parquet")
 
 
 def _fields_per_event(rows: pl.LazyFrame, fields: list[Field]) -> dict[str, float]:

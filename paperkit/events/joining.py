@@ -11,6 +11,7 @@ from paperkit.events.cells import as_id, as_text, spelt
 from paperkit.events.columns import ROLES, Roles, find_roles, first_values, missing_role, unknown_column
 from paperkit.events.journal import Journal
 from paperkit.events.names import FILE, LINE, plain, spelling_key
+from paperkit.events.respellings import follow_renames, shared_roles
 from paperkit.events.sources import limits
 from paperkit.events.sources.tables import Table
 from paperkit.events.stages import EVENT_ID, KEYS
@@ -60,21 +61,27 @@ def join_tables(tables: list[Table], journal: Journal) -> Joined:
 
 
 def _assign(tables: list[Table], journal: Journal) -> tuple[Roles, dict[int, Roles]]:
-    """The roles in the largest table of events, and in each table that belongs with it."""
+    """The roles in the commonest table of events, and in each table that belongs with it."""
     told = journal.description
-    by_size = sorted(tables, key=lambda table: -table.height)
-    complete = (found for table in by_size if (found := find_roles(table, told))["player"] and found["time"])
-    if not (main := next(complete, None)):
-        raise missing_role(by_size[0], find_roles(by_size[0], told), told)
-    if not main["event"]:  # a large table of players must not outvote a small one of events
-        main = next((found for found in complete if found["event"] and found["time"] != main["time"]), main)
-    alike: dict[tuple[str, ...], Roles] = {}
-    roles = {}
+    rows_alike: Counter[tuple[str, ...]] = Counter()
     for table in tables:
-        columns = tuple(table.columns)
-        own = alike[columns] = alike.get(columns) or find_roles(table, told, main)
-        shared = [role for role in ("player", "time", "event") if own[role] and _same(own[role], main[role])]
-        if len(shared) > 1 or (own["player"] and own["time"] and (own["event"] or not main["event"])):
+        rows_alike[tuple(table.columns)] += table.height
+    by_size = sorted(tables, key=lambda table: (-rows_alike[tuple(table.columns)], -table.height))
+    complete = ((table, found) for table in by_size if (found := find_roles(table, told))["player"] and found["time"])
+    if not (first := next(complete, None)):
+        raise missing_role(by_size[0], find_roles(by_size[0], told), told)
+    if not first[1]["event"]:  # a large table of players must not outvote a small one of events
+        first = next(
+            ((t, found) for t, found in complete if found["event"] and found["time"] != first[1]["time"]), first
+        )
+    (model, main), roles = first, {}
+    alike: dict[tuple[str, ...], Roles] = {}
+    for table in tables:
+        if (own := alike.get(columns := tuple(table.columns))) is None:
+            own = follow_renames(table, find_roles(table, told, main), model, main, journal)
+        if table.height:
+            alike[columns] = own
+        if len(shared_roles(own, main)) > 1 or (own["player"] and own["time"] and (own["event"] or not main["event"])):
             roles[id(table)] = own
         else:
             journal.skipped_files[table.name] = f"no table of events ({table.height:,} rows)"
@@ -82,10 +89,6 @@ def _assign(tables: list[Table], journal: Journal) -> tuple[Roles, dict[int, Rol
         if told.named(role) and not any(own[role] for own in roles.values()):
             raise unknown_column(by_size[0], role, told)
     return main, roles
-
-
-def _same(ours: list[str], theirs: list[str]) -> bool:
-    return not set(map(plain, ours)).isdisjoint(map(plain, theirs))
 
 
 def _events_from_names(tables: list[Table], roles: dict[int, Roles], journal: Journal) -> dict[str, str]:

@@ -13,12 +13,20 @@ class Journal:
     skipped_lines: Counter[str] = field(default_factory=Counter)  # those that are no rows, by reason
     skipped_files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)  # the notes that are worth a word wherever the log is used
+    text_columns: set[str] = field(default_factory=set)  # that a frame or a Parquet file types as text
+    day_first: bool | None = None  # as the dates showed
     broken_lines: int = 0
     saw_semicolons: bool = False  # the separator of the locales where 1.234 is over a thousand
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def repair(self, text: str) -> None:
+        self.note(text)
+        if text not in self.repairs:
+            self.repairs.append(text)
 
     def broken(self, name: str, line: int, cause: str) -> None:
         """Stop, unless the user asked to skip such lines."""

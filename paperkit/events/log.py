@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,8 +11,9 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events import display
+from paperkit.events.coverage import Coverage
 from paperkit.events.description import Description
-from paperkit.events.fields import Field
+from paperkit.events.fields import Field, kinds_among
 from paperkit.events.partitions import PLAYERS
 from paperkit.events.shelves import Shelf
 from paperkit.events.splits import draws
@@ -34,6 +36,10 @@ class EventLog:
         self.report: dict[str, Any] = stored["report"]
         self.description = Description(**stored["description"])
         self.fields = [Field(**field) for field in stored["fields"]]
+        self.coverage = Coverage.from_dict(self.report["coverage"])
+        self.has_integer_ids: bool = self.report["integer_ids"]
+        self._stored = self.fields  # a view of earlier events can leave some of them out
+        self._earlier_kinds: dict[str, str] = {}  # and read others as another kind
         players = pl.read_parquet(folder / PLAYERS, glob=False)
         self.players = players.drop("partition")
         self._source = Shelf(folder, players.select("player", "partition"))
@@ -65,19 +71,43 @@ class EventLog:
         return (frame for part in self._parts()[which] if (frame := part.collect()).height)
 
     def raw_sample(self) -> pl.DataFrame:
-        """A few players' first rows before any preprocessing."""
+        """A few players' first rows before any preprocessing, less their ids and the values that are left out."""
         return pl.read_parquet(self._folder / "raw_sample.parquet", glob=False)
 
-    def select(self, players: Iterable[str]) -> Self:
+    def select(self, players: Iterable[str | int]) -> Self:
         """A view of these players."""
         view = copy.copy(self)
-        view.players = self.players.filter(pl.col("player").is_in(list(players)))
+        view.players = self.players.filter(pl.col("player").is_in([*map(str, players)]))
         view.fingerprint = store.digest(self.fingerprint, view.players["player"].to_list())
         view.is_view = True
         return view
 
-    def before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> Self:
-        """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone."""
+    def before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> "EventLog":
+        """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone.
+
+        Its fields have the kinds that those events show, as in a file that ended there.
+        """
+        view, whole = self._before(cutoff), EventLog(self._folder)
+        limits = cutoff if self._cutoffs is None or view._cutoffs is None else view._cutoffs
+        # A number whose other cells were read as missing might be a category, in the events that have most of them.
+        mixed = {f.column: "category" for f in self._stored if f.reason.startswith("numbers;") and f.item is None}
+        if mixed and self._reread:
+            whole = self._reread({"kinds": self._earlier_kinds | self.description.kinds | mixed})
+        earlier = whole._before(limits)  # of all the players, since a few of them show little
+        if view.players.is_empty() or earlier.players.equals(whole.players):
+            return view
+        found = {f.name: f for f in whole.fields} | kinds_among(earlier.scan(), whole.fields, self.description)
+        changed = {f.name: found[f.name] for f in self._stored if found[f.name].kind != f.kind}
+        if retyped := {name: field.kind for name, field in changed.items() if field.kind != "ignore"}:
+            view._earlier_kinds = self._earlier_kinds | retyped
+            view = view.with_settings({})
+        if unused := {name: field for name, field in changed.items() if field.kind == "ignore"}:
+            view.fields = [unused.get(field.column, field) for field in view.fields]
+            view.fingerprint = store.digest(view.fingerprint, sorted(unused))
+        return view
+
+    def _before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> Self:
+        """With the kinds as they are, for a model that has fixed them."""
         view = copy.copy(self)
         if isinstance(cutoff, datetime):
             cutoff = cutoff if cutoff.tzinfo else cutoff.replace(tzinfo=UTC)
@@ -99,12 +129,25 @@ class EventLog:
 
     def with_settings(self, settings: dict[str, Any]) -> "EventLog":
         """The same view of the source, read again with these settings of a description in place of its own."""
-        whole = self._reread(settings) if self._reread else self
+        told = self.description.updated(settings)
+        whole = (
+            self._reread(settings | {"kinds": self._earlier_kinds | told.kinds}) if self._reread else copy.copy(self)
+        )
+        whole.description, whole._earlier_kinds = replace(whole.description, kinds=told.kinds), self._earlier_kinds
+        whole.has_integer_ids &= self.has_integer_ids or not self.report["integer_ids"]
         view = whole.select(self.players["player"]) if self.is_view else whole
-        view = view if self._cutoffs is None else view.before(self._cutoffs)
+        view = view if self._cutoffs is None else view._before(self._cutoffs)
         view = view if self._starts is None else view.since(self._starts)
         view._until = self._until
         return view
+
+    def own_ids(self, table: "pd.DataFrame") -> "pd.DataFrame":
+        """A result by `player`, with whole numbers for ids if the source has those, so that it joins to the source."""
+        if not self.has_integer_ids:
+            return table
+        if "player" in table.columns:
+            return table.astype({"player": "int64"})
+        return table.rename(index=int, level="player" if table.index.nlevels > 1 else None).sort_index()
 
     def spans(self) -> pl.DataFrame:
         """One row a player: `player`, and the times of their `first` and `last` events."""
@@ -112,9 +155,10 @@ class EventLog:
         return pl.concat(part.group_by("player").agg(**ends).collect() for part in self._parts()).sort("player")
 
     def end(self) -> datetime:
-        """Up to when the log tells what happened: its last event, or the earlier moment that a view stops at."""
+        """Up to when the log tells what happened: its last event with a sound clock, or where a view stops."""
         last: datetime = pl.concat(self._source.files()).select(pl.col("time").max()).collect().item()
-        return min(last, self._until or last)
+        last = min(last, self.coverage.end or last)
+        return self._until if self._until and self._until <= last + self.coverage.silence else last
 
     def sample(self, *, events: int | None = None, players: int | None = None) -> Self:
         """A view of randomly drawn whole players, up to the one who reaches either limit. Every call draws the same."""
@@ -146,6 +190,7 @@ class EventLog:
         time = pl.col("time")
         spans = self.scan().select(types=pl.col("event").n_unique(), start=time.min(), end=time.max())
         types, start, end = spans.collect().row(0)
+        end = end and max(start, min(end, self.coverage.end or end))
         return {
             "events": int(self.players["events"].sum()),
             "players": self.players.height,
@@ -154,6 +199,11 @@ class EventLog:
             "start": start and start.strftime("%Y-%m-%dT%H:%M:%SZ"),
             "end": end and end.strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
+
+    def _everyone(self) -> pl.LazyFrame:
+        """The source's events in this view's period, also of players who were not selected."""
+        events = pl.concat(self._source.files()) if self._starts is None else self.scan()
+        return events.filter(pl.col("time") <= self.end())
 
     def _recounted(self, cut: str) -> Self:
         self.is_view = True

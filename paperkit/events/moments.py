@@ -36,12 +36,27 @@ def spell_length(length: timedelta) -> str:
     return f"{count:g} {unit}{'s' * (count != 1)}"
 
 
+def spell_roughly(length: timedelta) -> str:
+    unit = next((unit for unit in (timedelta(days=1), timedelta(hours=1)) if length >= 2 * unit), timedelta(minutes=1))
+    return spell_length(max(1, round(length / unit)) * unit)
+
+
+def latest_known(log: EventLog) -> datetime:
+    """A log can end in a silence of its own usual kind, or within its last day. It says nothing of any later time."""
+    return log.end() + max(log.coverage.silence, timedelta(days=1))
+
+
 def up_to(log: EventLog, as_of: Moment | None) -> tuple[EventLog, datetime]:
     """The log as it stood at a moment, by default its end, and that moment."""
     if as_of is None:
         return log, log.end()
     moment = as_moment(as_of, log, "The time to predict from")
-    view = log.before(moment)
+    if moment > latest_known(log):
+        raise PaperkitError(
+            f"The log ends at {spell_moment(log.end())}, and cannot tell who was absent until {spell_moment(moment)}. "
+            "Add the later days, or predict from the log's end by leaving out --as-of (as_of=)."
+        )
+    view = log._before(moment)
     if view.players.is_empty():
         raise PaperkitError(f"The log has no events before {spell_moment(moment)}. It starts {log.summary()['start']}.")
-    return view, moment
+    return view, view.end()

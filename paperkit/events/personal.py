@@ -25,6 +25,10 @@ _VALUES = {
     "an IP address": (r"^\[?\"?((\d{1,3}\.){3}\d{1,3}\b|([\da-fA-F]{1,4}:){7}|([\da-fA-F]{1,4}:)+:[\da-fA-F])", 0.5),
     "a user agent": (r"^(Mozilla|Dalvik|UnityPlayer|okhttp)/\d|CFNetwork/", 0.1),
 }
+_PERSON = re.compile(
+    r"(^|_)(opponent|rival|team_?mate|partner|friend|killer|victim|sender|recipient|receiver|inviter|referrer|host|"
+    r"owner|leader|winner|loser|attacker|defender|player|user|member)(_?\d)?(_?(ids?|no))?$"
+)
 _IMAGE = r"@\dx\.\w+"  # coin@2x.png
 
 
@@ -41,3 +45,20 @@ def personal_detail(name: str, values: pl.Series) -> str | None:
         if (values.str.contains(pattern) & ~values.str.contains(_IMAGE)).sum() > share * len(values):
             return detail
     return None
+
+
+def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
+    """Whether a field holds players' ids, as an opponent does. Both are distinct texts in lower case."""
+    matched = values.filter(values.is_in(ids.implode()))
+    share, is_many = len(matched) / max(len(values), 1), len(matched) >= max(3, min(10, len(ids) / 2))
+    if share < 0.05:  # the others can be bots, or players outside this export
+        return False
+    if not matched.str.contains(r"^(0|[1-9]\d{0,6})$").all():
+        long = matched.filter(matched.str.len_chars() >= 4)  # unlike p1, no game's word is one of these by chance
+        return is_many or long.str.contains(r"\d").any() or (len(long) >= 3 and share >= 0.5)
+    # Where ids count from 1, a level is among them too. So is the number after it.
+    following = (values.cast(pl.Int64, strict=False) + 1).cast(pl.String)
+    chance = int(following.is_in(ids.implode()).sum()) / len(values)
+    has_their_range = share > 0.98 and len(matched) > 0.9 * len(ids)
+    is_named_so = share >= 0.5 and bool(_PERSON.search(words(name)))
+    return is_many and (share > 4 * chance + 0.1 or has_their_range or is_named_so)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from paperkit import store
-from paperkit.errors import PaperkitError
+from paperkit.code_keys import Code
+from paperkit.errors import PaperkitError, notify
 from paperkit.events.description import Description, load_description
 from paperkit.events.ingestion import ingest
 from paperkit.events.journal import Journal
@@ -41,20 +42,23 @@ def read_events(
     encoding: str | None = None,
     session_gap: str | None = None,
     skip_broken: bool | None = None,
+    merge_ids: bool | None = None,
 ) -> EventLog:
     """Read a file, a folder, a glob, a `.toml` description, a public log's name or a frame.
 
     What is not named is detected. The settings are those of a description (docs/your-data.md), and override its own.
     """
     given = {name: value for name, value in locals().items() if name != "source" and value is not None}
-    if not isinstance(source, str | os.PathLike):
-        return _read(as_polars(source), {}, given)
-    return _read(*locate(os.fspath(source)), given)
+    origin, described = locate(os.fspath(source)) if isinstance(source, str | os.PathLike) else (as_polars(source), {})
+    log = read_with(origin, described, given)
+    for repair in log.report["repairs"]:
+        notify(repair)
+    return log
 
 
-def _read(source: pl.DataFrame | Path | str, settings: dict[str, Any], overrides: dict[str, Any]) -> EventLog:
+def read_with(source: pl.DataFrame | Path | str, settings: dict[str, Any], overrides: dict[str, Any]) -> EventLog:
     settings = settings | overrides
-    again = partial(_read, source.absolute() if isinstance(source, Path) else source, settings)
+    again = partial(read_with, source.absolute() if isinstance(source, Path) else source, settings)
     return EventLog(_folder(source, settings), again)
 
 
@@ -104,5 +108,5 @@ def _stored(label: str, content: str, journal: Journal, read: Callable[[TableRea
                 raise PaperkitError(f"Cannot read {label} as a table of events: {cause}") from error
         store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})
 
-    key = store.digest(fingerprint, label, journal.skipped_files, store.source_digest(*READING_CODE))
+    key = store.digest(fingerprint, label, journal.skipped_files, Code(READING_CODE).key())
     return store.entry(f"cache/logs/{key}", build)

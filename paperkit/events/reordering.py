@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from paperkit import store
+from paperkit.code_keys import Code
 from paperkit.events.fields import Field
 from paperkit.events.log import EventLog
 from paperkit.events.partitions import PLAYERS, copy_partitions
@@ -61,7 +62,7 @@ def _rewritten(
     fields: list[Field],
     settings: tuple[object, ...],
 ) -> EventLog:
-    fingerprint = store.digest(log.fingerprint, settings, store.source_digest("events/*.py"))
+    fingerprint = store.digest(log.fingerprint, settings, Code(("events/*.py",)).key())
 
     def build(folder: Path) -> None:
         changed = (change(events, np.random.default_rng(number)) for number, events in enumerate(log.partitions()))

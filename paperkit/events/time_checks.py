@@ -4,7 +4,7 @@ import datetime
 
 import polars as pl
 
-from paperkit.errors import PaperkitError
+from paperkit.errors import PaperkitError, SettingError
 from paperkit.events.cells import as_id, spelt
 from paperkit.events.description import advice
 from paperkit.events.journal import Journal
@@ -52,11 +52,13 @@ def find_clock(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
                 f"({seen['month']!r}). Save them one way. If one is a slip, set day_first to have its line named."
             )
         if seen["either"] and not (seen["day"] or seen["month"]):
-            raise PaperkitError(
+            raise SettingError(
                 f"The dates in column {column!r}, such as {seen['either']!r}, are ambiguous: the day or the month "
-                f"could come first. For the day, {advice('day_first')}; for the month, false (--no-day-first)."
+                f"could come first. For the day, {advice('day_first')}; for the month, false (--no-day-first).",
+                "day_first",
             )
         day_first = not seen["month"]
+        journal.day_first = day_first if seen["day"] or seen["month"] else None
     return Clock(SERIAL if are_serials else None, day_first, told.timezone)
 
 
@@ -66,6 +68,10 @@ def check_times(rows: pl.LazyFrame, column: str, clock: Clock, journal: Journal)
     written = pl.col(WRITTEN) if dtype.is_temporal() else as_id(pl.col(WRITTEN), dtype)
     unread = rows.filter(time.is_null()).filter(written.is_not_null())
     count = int(unread.select(pl.len()).collect().item())
+    if journal.description.time_format and count and not rows.select(time.count()).collect().item():
+        name, line, cell = unread.select(FILE, LINE, WRITTEN).head(1).collect().row(0)
+        problem = f"Line {line} of {name} has {cell!r:.80} in column {column!r}, which is not read as a time"
+        raise SettingError(f"{problem}. No time fits the time_format {clock.time_format!r}.", "time_format")
     for name, line, cell in unread.select(FILE, LINE, WRITTEN).head(5).collect().rows():
         hint = 'if all are spelt so, time_format takes a pattern such as "%d/%m/%Y %H:%M"'
         journal.broken(name, line, f"has {cell!r:.80} in column {column!r}, which is not read as a time ({hint})")
@@ -93,7 +99,7 @@ def _without_implausible(rows: pl.LazyFrame, column: str, clock: Clock, journal:
     where = f"{count:,} of {timed:,} times in column {column!r} land in 1970 or far from today"
     where += f": {str(cell)!r:.80} on line {line} of {name} is in the year {year}"
     if count == timed or (count - blanks > max(2, _RARE * timed) and not journal.description.skip_broken):
-        raise PaperkitError(f"{where}. {_suggestion(unit, clock)}")
+        raise SettingError(f"{where}. {_suggestion(unit, clock)}", "time_format" if count == timed else "")
     journal.note(f"{where}. They count as missing. Check their unit: s, ms, us or ns.")
     return rows.with_columns(pl.when(~wrong).then(time))
 

@@ -16,7 +16,7 @@ _TRAINING = 6  # operations for each weight and token, forward and backward
 def player2vec_seconds(recipe: Player2Vec, tokens: float) -> float:
     # A layer has 12 D² weights in use, and its attention costs as much as 2 D for each key in the window.
     weights = sum(s.layers * s.width * (12 * s.width + 2 * s.windows[-1]) for s in recipe.sizes.values())
-    passes = len(recipe.seeds) * recipe.optimisation.epochs
+    passes = len(recipe.seeds) * (recipe.optimisation.epochs or 1)
     return _TRAINING * weights * tokens * (1 - recipe.validation) * passes / _speed(recipe.optimisation.precision)
 
 
@@ -24,7 +24,7 @@ def structformer_seconds(recipe: BehaviorStructformer, events: float) -> float:
     # The last layer computes [CLS] alone, which leaves W: about D² an event. The MLPs are negligible beside these.
     shapes = (shape for shape in recipe.networks.values() if isinstance(shape, StructformerShape))
     weights = sum(s.width * ((s.layers - 1) * (4 * s.width + 2 * s.feed_forward) + s.width) for s in shapes)
-    passes = 3 * len(recipe.seeds) * recipe.optimisation.epochs  # three objectives
+    passes = 3 * len(recipe.seeds) * (recipe.optimisation.epochs or 1)  # three objectives
     fitted = events * (1 - recipe.validation) * (1 - recipe.tune)
     return _TRAINING * weights * fitted * passes / _speed(recipe.optimisation.precision)
 

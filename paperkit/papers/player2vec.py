@@ -7,7 +7,7 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape
 from paperkit.tokenizers.datasets import Documents, prepare_documents
 from paperkit.training.masking import whole_documents
-from paperkit.training.spec import MaskedTokens, Optimisation, RunSpec
+from paperkit.training.spec import MaskedTokens, Optimisation, Preset, PresetInt, RunSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +40,20 @@ class Player2Vec:
 
     def spec(self, documents: Documents, size: str, seed: int) -> RunSpec:
         shape = self.sizes[size]
-        optimisation = replace(self.optimisation, rate=self.rates.get(size, self.optimisation.rate))
-        if self.step_tokens:
+        optimisation = self.optimisation
+        if size in self.rates and _prevails(self.rates[size], optimisation.rate):
+            optimisation = replace(optimisation, rate=self.rates[size])
+        if self.step_tokens and _prevails(self.step_tokens, optimisation.batch):
             mean_block = whole_documents(documents, "fit").cut(shape.block - 1).lengths.mean()
             optimisation = replace(optimisation, batch=max(1, round(self.step_tokens / mean_block)))
         return RunSpec(
             name=size, data=documents.name, model=shape, objective=self.objective, optimisation=optimisation, seed=seed
         )
+
+
+def _prevails(special: float, general: float) -> bool:
+    """A profile's special setting gives way to a general one that the user has set."""
+    return isinstance(general, Preset) or not isinstance(special, Preset)
 
 
 PAPER = Player2Vec(
@@ -57,7 +64,7 @@ PAPER = Player2Vec(
         "player2vec-large": LongformerShape(layers=12, heads=12, width=768, block=4096),
     },
     optimisation=Optimisation(
-        rate=2e-5, decay=0.01, batch=4, accumulation=4, epochs=100, precision="fp16", curve_samples=500
+        rate=2e-5, decay=0.01, batch=4, accumulation=4, epochs=PresetInt(100), precision="fp16", curve_samples=500
     ),
     seeds=(0, 1, 2, 3, 4),
 )

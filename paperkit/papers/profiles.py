@@ -7,7 +7,7 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
 from paperkit.papers import player2vec, structformer
 from paperkit.papers.sweeps import Sweeps
-from paperkit.training.spec import Optimisation, TreeSearch
+from paperkit.training.spec import Optimisation, PresetFloat, PresetInt, TreeSearch
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ def _networks(narrow: int, wide: int, positions: int) -> dict[str, StructformerS
 
 
 _LAPTOP_TEXT = Optimisation(
-    rate=2e-3,
+    rate=PresetFloat(2e-3),
     decay=0.01,
-    batch=4,
-    epochs=100,
-    most_steps=3000,
+    batch=PresetInt(4),
+    epochs=PresetInt(100),
+    most_steps=PresetInt(3000),
     warmup=0.03,
     cooldown=0.4,
     evaluations=12,
@@ -75,8 +75,8 @@ _LAPTOP_SESSIONS = Optimisation(
     rate=2e-3,
     decay=0.0,
     batch=64,
-    epochs=24,
-    most_steps=560,
+    epochs=PresetInt(24),
+    most_steps=PresetInt(560),
     schedule="plateau",
     patience=1,
     lowest_rate=2e-5,
@@ -95,10 +95,11 @@ LAPTOP = Profile(
         population=Simulation(players=2000, days=15, sessions=12.5),
         sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
         optimisation=_LAPTOP_TEXT,
-        rates={"player2vec-large": 1e-3},  # at the others' rate its training loss stalls or jumps on some logs
+        # At the others' rate its training loss stalls or jumps on some logs.
+        rates={"player2vec-large": PresetFloat(1e-3)},
         seeds=(0, 1, 2),
         values_per_field=200,
-        step_tokens=1024,
+        step_tokens=PresetInt(1024),
         most_events=1_500_000,
         scored=400,
         map_players=2000,
@@ -127,9 +128,9 @@ SMOKE = Profile(
         LAPTOP.player2vec,
         population=Simulation(players=200, days=15, sessions=4, activities=6),
         sizes=_longformers((1, 1, 16, 32), (2, 2, 16, 64), (3, 2, 32, 128)),
-        optimisation=replace(_LAPTOP_TEXT, most_steps=12, precision="fp32", evaluations=3, curve_samples=8),
+        optimisation=replace(_LAPTOP_TEXT, most_steps=PresetInt(12), precision="fp32", evaluations=3, curve_samples=8),
         seeds=(0,),
-        step_tokens=512,
+        step_tokens=PresetInt(512),
         most_events=30_000,
         scored=40,
         map_players=200,
@@ -138,7 +139,7 @@ SMOKE = Profile(
         LAPTOP.structformer,
         population=Simulation(players=400, days=30, sessions=3, activities=6),
         networks=_networks(narrow=8, wide=16, positions=32),
-        optimisation=replace(_LAPTOP_SESSIONS, batch=32, most_steps=9, evaluations=3),
+        optimisation=replace(_LAPTOP_SESSIONS, batch=32, most_steps=PresetInt(9), evaluations=3),
         trees=TreeSearch(trials=2),
         seeds=(0,),
         most_events=60_000,

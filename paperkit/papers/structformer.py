@@ -11,7 +11,7 @@ from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
 from paperkit.models.configs import MLPShape, StructformerShape
 from paperkit.tokenizers.datasets import Sessions, prepare_sessions
-from paperkit.training.spec import Optimisation, RunSpec, SessionCount, TreeSearch
+from paperkit.training.spec import Optimisation, PresetInt, RunSpec, SessionCount, TreeSearch
 
 TREES = "LightGBM"
 _FEWEST_SESSIONS = 20  # in validation; with fewer, one session moves accuracy by over five points
@@ -90,7 +90,13 @@ PAPER = BehaviorStructformer(
         "Structformer-XLarge": StructformerShape(width=512, layers=8, heads=8),
     },
     optimisation=Optimisation(
-        rate=1e-4, decay=0.0, batch=128, epochs=24, schedule="plateau", lowest_rate=1e-6, curve_samples=50_000
+        rate=1e-4,
+        decay=0.0,
+        batch=128,
+        epochs=PresetInt(24),
+        schedule="plateau",
+        lowest_rate=1e-6,
+        curve_samples=50_000,
     ),
     trees=TreeSearch(trials=30),
     seeds=(0, 1, 2),

@@ -20,7 +20,7 @@ from paperkit.tokenizers.text import TextTokenizer
 from paperkit.training.devices import pick_device
 from paperkit.training.runs import Run, train
 from paperkit.training.self_supervised import WINDOWS, with_two_events
-from paperkit.training.spec import Optimisation, Pretraining, RunSpec
+from paperkit.training.spec import Optimisation, PresetInt, Pretraining, RunSpec
 from paperkit.training.weights import load_weights, save_weights
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ class TextEncoder:
     @classmethod
     def fit(cls, log: EventLog, histories: Histories, seed: int, minutes: float | None) -> Self:
         steps = max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE))
+        steps = PresetInt(steps) if minutes is None else steps  # by default, a small log ends with the recipe's epochs
         optimisation = replace(LAPTOP.player2vec.optimisation, most_steps=steps, evaluations=1, cpu_threads=None)
         recipe = replace(LAPTOP.player2vec, optimisation=optimisation)
         documents = prepare_documents(log, HELD_OUT, values_per_field=2000)

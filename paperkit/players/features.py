@@ -25,13 +25,13 @@ class Features:
     def each(cls, viewer: Viewer, space: Space, log: EventLog, cutoffs: pl.DataFrame) -> Iterator[Self]:
         """Some players at a time. The cut is made here and nowhere later, so nothing after it can be read."""
         moment = pl.col("as_of" if "as_of" in cutoffs.columns else "cutoff")  # that recency is measured at
-        seconds = cutoffs.select("player", seconds=moment.dt.epoch("us") / 1e6)
-        for events in pieces(log.before(cutoffs)):
+        seconds = cutoffs.select("player", seconds=log.coverage.clock(moment).dt.epoch("us") / 1e6)
+        for events in pieces(log._before(cutoffs)):
             tokens = viewer.tokens(events)
             as_of = tokens.samples.join(seconds, on="player", maintain_order="left")["seconds"].to_numpy()
             parts = space.parts(viewer.views(events, tokens))
             parts.pop("items", None)  # hashed ids match one player with another, and are noise to a classifier
-            yield cls(viewer.measures(events, tokens, as_of), np.hstack([*parts.values()]), tokens)
+            yield cls(viewer.measures(events, tokens, as_of, log.coverage), np.hstack([*parts.values()]), tokens)
 
     @classmethod
     def joined(cls, found: list[Self]) -> Self:

@@ -14,23 +14,27 @@ from paperkit import store
 from paperkit.errors import PaperkitError, listing
 
 MODEL, PREDICTOR = "model.json", "predictor.json"
+FORMAT = 2  # of those two files
 
 
-def check_replaceable(path: str | os.PathLike[str]) -> Path:
-    """An earlier model is replaced. A folder with anything else in it is the user's, and is left alone."""
+def check_replaceable(path: str | os.PathLike[str], kind: str) -> Path:
+    """A `MODEL` replaces only a model, and a `PREDICTOR` a predictor. A folder with anything else is left alone."""
     folder = Path(path).expanduser().resolve()
     if blocking := next((place for place in (folder, *folder.parents) if place.is_file()), None):
         raise PaperkitError(f"{blocking} is a file, and a model is saved as a folder. Name another place.")
     ours = store.sealed_files(folder)
-    present = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    present = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file() or file.is_symlink())
     if others := [name for name in present if name not in ours and not name.endswith(".DS_Store")]:
         raise PaperkitError(f"{folder} holds {listing(others, 3)}, which saving would delete. Name a new folder.")
+    if ours and (held := next((name for name in (PREDICTOR, MODEL) if name in ours), "other")) != kind:
+        what = {PREDICTOR: "a predictor", MODEL: "a model", "other": "a run or a cache"}
+        raise PaperkitError(f"{folder} holds {what[held]}, which saving {what[kind]} would delete. Name a new folder.")
     return folder
 
 
 @contextmanager
-def saving(path: str | os.PathLike[str]) -> Iterator[Path]:
-    folder = check_replaceable(path)
+def saving(path: str | os.PathLike[str], kind: str) -> Iterator[Path]:
+    folder = check_replaceable(path, kind)
     scratch, earlier = (folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.{end}") for end in ("new", "old"))
     try:
         with store.writing(folder):
@@ -38,7 +42,7 @@ def saving(path: str | os.PathLike[str]) -> Iterator[Path]:
             yield scratch
             store.write_json(scratch / "versions.json", store.versions())
             store.seal(scratch)
-        if folder.exists():
+        if check_replaceable(folder, kind).exists():  # again, since writing takes time
             folder.rename(earlier)
         scratch.rename(folder)
         shutil.rmtree(earlier, ignore_errors=True)

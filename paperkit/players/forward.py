@@ -28,10 +28,11 @@ def split_in_time(log: EventLog, source: LabelSource) -> Split:
     require("cutoff" in labels.columns, "A backtest needs to know when each label was predicted from: add a cutoff.")
     rows = Labelled.of(labels, log).rows.drop("first")
     moment = rows["cutoff"].sort()[int(_EARLIER * rows.height)]
-    known, later = log.before(moment), rows.filter(pl.col("cutoff") >= moment)
+    known, later = log._before(moment), rows.filter(pl.col("cutoff") >= moment)
     earlier = rows.filter(pl.col("cutoff") < moment)
     if outcome and not known.players.is_empty():
         remade = read_labels(outcome.labels(known, quietly=True), log)[0]
+        outcome.check_has_history(known, remade["cutoff"][0])
         earlier = remade.join(rows, on="player", how="semi") if outcome.observe else remade
     require(
         min(earlier.height, later.height) >= _FEWEST,

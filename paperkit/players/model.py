@@ -6,22 +6,25 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from sklearn.preprocessing import normalize
 
 from paperkit import store
 from paperkit.analysis import drift
 from paperkit.analysis.segments import behaviour_measures
-from paperkit.errors import PaperkitError, Unsupported, listing
+from paperkit.errors import PaperkitError, Unsupported, listing, notify
 from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import EventLog
+from paperkit.events.moments import Moment, as_moment
+from paperkit.events.sources.frames import as_polars
 from paperkit.events.splits import split_players
 from paperkit.players import folders
 from paperkit.players.encoders import ENCODERS, HELD_OUT
-from paperkit.players.notices import notify
+from paperkit.players.history import History
 from paperkit.players.outcomes import Outcome
 from paperkit.players.schema import Schema, checked, describe_unseen
 from paperkit.players.seen import Seen
@@ -35,6 +38,7 @@ from paperkit.tokenizers.items import Items, item_tables
 if TYPE_CHECKING:
     from paperkit.players.predictor import Predictor
 
+Cutoff: TypeAlias = "Moment | pd.DataFrame | pl.DataFrame | None"
 FEWEST_PLAYERS = 20
 _MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
 
@@ -46,6 +50,7 @@ class Fitted:
     space: Space
     segmentation: Segmentation
     seen: Seen
+    history: History
 
 
 class PlayerModel:
@@ -90,15 +95,22 @@ class PlayerModel:
         space = Space.fit(viewer, sample, tokens.samples.filter(split="tune")["player"], views)
         measures = behaviour_measures(some).loc[players]
         segmentation = Segmentation.fit(space.parts(views), measures, settings["segments"], settings["seed"])
-        self._state = Fitted(Schema.of(log), viewer, space, segmentation, Seen.of(sample))
+        counted = log.sample(events=2 * _MOST_EVENTS, players=_MOST_PLAYERS).players["player"]
+        others = log.select(counted.filter(~counted.is_in(list(players))))
+        more = (space.parts(viewer.views(events, viewer.tokens(events))) for events in pieces(others))
+        segmentation = segmentation.recounted(more, log.players.height)
+        self._state = Fitted(Schema.of(log), viewer, space, segmentation, Seen.of(sample), History.of(log))
         return self
 
-    def embed(self, log: EventLog) -> pd.DataFrame:
-        """A row a player, for comparing by cosine. A column's name starts with the view that it comes from."""
-        log = self._conformed(log)
+    def embed(self, log: EventLog, cutoff: Cutoff = None) -> pd.DataFrame:
+        """A row a player, for comparing by cosine. A column's name starts with the view that it comes from.
+
+        `cutoff` is a moment, or labels with each `player`'s own `cutoff`. Nothing from then on is read.
+        """
+        log = self._cut(self._conformed(log), cutoff)
         vectors = pd.concat(self._vectors(log)).sort_index()
         vectors.attrs["unseen"] = self._unseen(log)
-        return vectors
+        return log.own_ids(vectors)
 
     def similar(self, log: EventLog, player: str | int, count: int = 10) -> pd.DataFrame:
         """The `count` other players of the log who are most like this one, with their cosine `similarity`."""
@@ -110,25 +122,33 @@ class PlayerModel:
         log = self._conformed(log)
         direction = normalize(next(self._vectors(log.select([str(player)]))))[0]
         cosines = pd.concat(pd.Series(normalize(vectors) @ direction, vectors.index) for vectors in self._vectors(log))
-        return cosines.drop(str(player)).sort_index().nlargest(count).to_frame("similarity")
+        return log.own_ids(cosines.drop(str(player)).sort_index().to_frame("similarity")).nlargest(count, "similarity")
 
-    def segment(self, log: EventLog, segments: int | None = None) -> pd.DataFrame:
-        """Each player's `segment`, its `name`, and the `probability` that it is theirs."""
+    def segment(
+        self, log: EventLog, segments: int | None = None, *, cutoff: Cutoff = None, whole_histories: bool = False
+    ) -> pd.DataFrame:
+        """Each player's `segment`, its `name`, and the `probability` that it is theirs. `cutoff` is as for `embed`.
+
+        A log far shorter than the training log is refused, unless it holds its players' `whole_histories`.
+        """
         segmentation = self._fitted.segmentation
         solution, log = segmentation.solution(segments), self._conformed(log)
+        if not whole_histories:
+            self._fitted.history.check_reaches_back(log, "the segments were")
+        log = self._cut(log, cutoff)
         table = pd.concat(solution.assign(segmentation.place(parts), players) for players, parts in self._embedded(log))
         table.attrs["unseen"] = self._unseen(log)
         if solution.is_continuum:
             notify(solution.verdict)
-        return table.sort_index()
+        return log.own_ids(table.sort_index())
 
     def segment_space(self, log: EventLog) -> pd.DataFrame:
         """The few directions of the embedding in which segments are found, for drawing them."""
         place, embedded = self._fitted.segmentation.place, self._embedded(self._conformed(log))
-        return pd.concat(pd.DataFrame(place(parts), players) for players, parts in embedded).sort_index()
+        return log.own_ids(pd.concat(pd.DataFrame(place(parts), players) for players, parts in embedded).sort_index())
 
     def describe_segments(self, segments: int | None = None) -> pd.DataFrame:
-        """A row a segment, measured on training players: name, size, stability, then the mean of each trait.
+        """A row a segment, measured on the training log: name, size, stability, then the mean of each trait.
 
         `attrs` has `continuum`, a `verdict` in words, and each trait's mean percentile in each segment.
         """
@@ -148,21 +168,29 @@ class PlayerModel:
         table = pd.concat([drift.embedding_drift(*vectors), drift.input_drift(before, after)])
         return table[["before", "after", "distance", "limit", "drifted"]]
 
-    def fit_predictor(self, log: EventLog, labels: LabelSource, *, kind: str | None = None) -> "Predictor":
+    def fit_predictor(
+        self, log: EventLog, labels: LabelSource, *, kind: str | None = None, whole_log: bool = False
+    ) -> "Predictor":
         """Learn `labels`: a frame or a file with `player`, `label` and optionally `cutoff`.
 
-        `kind` is "binary", "classes" or "number", if the labels do not show it. This model stays as it is.
+        `kind` is "binary", "classes" or "number", if the labels do not show it. Labels with no cutoff that the log
+        gives away are refused, unless they hold for the `whole_log`. This model stays as it is.
         """
         from paperkit.players.learning import Learnt  # it builds on this class
         from paperkit.players.predictor import Predictor
 
-        rows, notes = read_labels(labels, log := self._conformed(log))
-        if kind is None and Outcome.of(labels, log, "total"):
-            kind = "number"
-        return Predictor(Learnt.fit(self, log, rows, kind, notes))
+        outcome, described = Outcome.of(labels, checked(log)), self._described(log)
+        if outcome and described is not log and Outcome.of(labels, described) is None:
+            raise PaperkitError(
+                "These labels were made from the log as read without the settings that this model was fitted with, "
+                "and would differ with them. Read the log with the same settings or description, and make them again."
+            )
+        rows, notes = read_labels(labels, described)
+        kind = kind or ("number" if outcome and outcome.measure == "total" else None)
+        return Predictor(Learnt.fit(self, described, rows, kind, notes, outcome, whole_log))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        with folders.saving(folder) as scratch:
+        with folders.saving(folder, folders.MODEL) as scratch:
             self._write(scratch)
 
     @property
@@ -171,9 +199,24 @@ class PlayerModel:
             raise PaperkitError("This PlayerModel has not been fitted. Call fit(log) first, or load a saved one.")
         return self._state
 
+    def _described(self, log: EventLog) -> EventLog:
+        log = self._fitted.schema.as_described(checked(log))
+        self._fitted.schema.check_game(log, self._fitted.viewer.tokenizer)
+        return log
+
     def _conformed(self, log: EventLog) -> EventLog:
-        self._fitted.schema.check_game(checked(log), self._fitted.viewer.tokenizer)
-        return self._fitted.schema.conform(log)
+        return self._fitted.schema.conform(self._described(log))
+
+    @staticmethod
+    def _cut(log: EventLog, cutoff: Cutoff) -> EventLog:
+        if cutoff is None:
+            return log
+        if not isinstance(cutoff, pd.DataFrame | pl.DataFrame):
+            return checked(log._before(as_moment(cutoff, log, "cutoff")))
+        if not {"player", "cutoff"} <= set(cutoff.columns):
+            raise PaperkitError(f"A frame of cutoffs needs player and cutoff, and has {listing(cutoff.columns)}.")
+        table = as_polars(cutoff[["player", "cutoff"]]).with_columns(label=1)  # read as a label's cutoff is
+        return checked(log._before(read_labels(table, log)[0]))
 
     def _unseen(self, log: EventLog) -> dict[str, Any]:
         unseen = self._fitted.schema.unseen(log, self._fitted.viewer.tokenizer)
@@ -196,18 +239,30 @@ class PlayerModel:
         fitted, viewer = self._fitted, self._fitted.viewer
         for part in (viewer.tokenizer, viewer.encoder, fitted.space, fitted.segmentation):
             part.save(folder)
-        store.write_json(folder / folders.MODEL, {"settings": self._settings, "schema": asdict(fitted.schema)})
+        about = {"format": folders.FORMAT, "settings": self._settings}
+        store.write_json(
+            folder / folders.MODEL, about | {"schema": asdict(fitted.schema), "history": asdict(fitted.history)}
+        )
         items = {"items": vars(viewer.items)} if viewer.items else {}
         folders.save_arrays(folder / "arrays.safetensors", {"seen": vars(fitted.seen), **items})
 
     @classmethod
     def _read(cls, folder: Path) -> Self:
-        stored, arrays = store.read_json(folder / folders.MODEL), folders.load_arrays(folder / "arrays.safetensors")
+        stored, arrays = (
+            store.read_json(folder / folders.MODEL, folders.FORMAT),
+            folders.load_arrays(folder / "arrays.safetensors"),
+        )
         model, tokenizer = cls(**stored["settings"]), HistoryTokenizer.load(folder)
         encoder = ENCODERS[stored["settings"]["encoder"]].load(folder, tokenizer)
         viewer = Viewer(tokenizer, encoder, Items(**arrays["items"]) if "items" in arrays else None)
-        parts = (Space.load(folder), Segmentation.load(folder), Seen(**arrays["seen"]))
-        model._state = Fitted(Schema(**stored["schema"]), viewer, *parts)
+        segmentation, seen = Segmentation.load(folder), Seen(**arrays["seen"])
+        if "history" in stored:
+            schema, history = Schema(**stored["schema"]), History(**stored["history"])
+        else:  # format 1 knows its training log only by each player's last event
+            schema = Schema.from_format_1(stored["schema"], tokenizer.session_gap)
+            history = History.from_times(seen.microseconds / 1e6, np.ones(len(seen.players)))
+            segmentation = segmentation.recounted([], len(seen.players))
+        model._state = Fitted(schema, viewer, Space.load(folder), segmentation, seen, history)
         return model
 
 

@@ -1,5 +1,7 @@
 """A table with a row a player, from pieces in any order to one file, sorted by player. No more than a block is held."""
 
+import csv
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,8 +13,33 @@ import pyarrow.parquet as pq
 from pyarrow import Table, concat_tables, feather
 
 from paperkit import store
+from paperkit.errors import PaperkitError
+from paperkit.table_files import as_csv
 
 _BLOCK = 50_000  # players
+# What each command writes after `player`: the first column, and all that can follow.
+_COLUMNS = {
+    "embed": ("vectors", "encoder_0", r"(encoder|habits|topics|items|activity|state)_\d+"),
+    "segment": ("segments", "segment", "name|probability"),
+    "predict": ("predictions", "prediction", r"probability(_.*)?|reason_\d|observed|status|current|segment"),
+}
+
+
+def check_same_kind(path: Path, command: str) -> None:
+    """A file is replaced only if it is empty, or has the columns that this command writes and no others."""
+    if not path.exists() or not path.stat().st_size:
+        return
+    what, first, others = _COLUMNS[command]
+    try:
+        if path.suffix.lower() == ".csv":
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                columns = next(csv.reader(file), [])
+        else:  # pandas puts an index last
+            columns = sorted(pq.read_schema(path).names, key=lambda name: name != "player")
+    except (OSError, ValueError, csv.Error):
+        columns = []
+    if columns[:2] != ["player", first] or not all(re.fullmatch(others, name, re.DOTALL) for name in columns[2:]):
+        raise PaperkitError(f"{path} exists, and is not just {what} from paperkit. Move it, or name another file.")
 
 
 def merge_pieces(pieces: Iterable[pd.DataFrame], path: Path) -> int:
@@ -22,7 +49,8 @@ def merge_pieces(pieces: Iterable[pd.DataFrame], path: Path) -> int:
         first = next(blocks := _blocks(spooled))
         if path.suffix.lower() == ".csv":
             for block in chain([first], blocks):
-                block.to_pandas().to_csv(scratch, mode="a", header=block is first, index=False, lineterminator="\n")
+                with scratch.open("a", encoding="utf-8", newline="") as file:
+                    file.write(as_csv(block.to_pandas(), float_format=None, header=block is first))
         else:
             with pq.ParquetWriter(scratch, first.schema, use_dictionary=False) as writer:
                 for block in chain([first], blocks):

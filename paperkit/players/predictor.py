@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from paperkit.players.forward import split_in_time
 from paperkit.players.learning import Learnt
 from paperkit.players.members import Linear, Tuned
 from paperkit.players.model import PlayerModel
-from paperkit.players.schema import checked
 
 
 class Predictor:
@@ -32,26 +32,31 @@ class Predictor:
         self.model, self.kept, self.refitted, self.notes = learnt.model, learnt.kept, learnt.refitted, learnt.notes
         self.candidates, self.lift, self.drivers = (learnt.tables[name] for name in ("candidates", "lift", "drivers"))
         self.rule = max(rule.measures, key=rule.measures.count)  # each fold chooses its own
-        self.fidelity = learnt.reasons.fidelity
+        self.fidelity, self.base_rate = learnt.reasons.fidelity, learnt.base_rate
 
     def __repr__(self) -> str:
         metric = self._learnt.target.metric
-        return f"<Predictor: {self.kept}, held-out {metric} {self.candidates.loc[self.kept, metric]:.3f}>"
+        score = self.candidates.loc[self.kept, metric]
+        return f"<Predictor: {self.kept}, held-out {metric} {score:.3f}, from {self.base_rate}>"
 
-    def predict(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
-        """A row for each player seen before `as_of`: the probability of 1, the class, or the number."""
-        return self._table(log, as_of, [self.kept], lambda _, outputs: self._learnt.target.columns(outputs[self.kept]))
+    def predict(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
+        """A row for each player seen before `as_of`: the probability of 1, the class, or the number.
 
-    def explain(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
+        A log far shorter than the training log is refused, unless it holds its players' `whole_histories`.
+        """
+        columns = self._learnt.target.columns
+        return self._table(log, as_of, whole_histories, [self.kept], lambda _, outputs: columns(outputs[self.kept]))
+
+    def explain(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
         """As `predict`, with each player's three strongest reasons."""
         target, reasons = self._learnt.target, self._learnt.reasons
 
         def columns(features: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
             return target.columns(outputs[self.kept]) | reasons.words(features.measures, outputs[self.kept])
 
-        return self._table(log, as_of, [self.kept], columns)
+        return self._table(log, as_of, whole_histories, [self.kept], columns)
 
-    def attribute(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
+    def attribute(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
         """What each `field` of each `event` type adds to each `player`'s score, in the fine-tuned network.
 
         That network is one of the candidates. This costs some hundred times its prediction, so select the players.
@@ -59,45 +64,53 @@ class Predictor:
         tuned = next((member for member in self._learnt.members.values() if isinstance(member, Tuned)), None)
         if tuned is None:
             raise Unsupported('Attributions need the fine-tuned network, which encoder="text" does not have.')
-        log, cutoffs = self._scored(log, as_of)
+        log, cutoffs, _ = self._scored(log, as_of, whole_histories)
         fitted = self.model._fitted
         each = Features.each(fitted.viewer, fitted.space, log, cutoffs)
-        return pd.concat(tuned.attributions(features, fitted.viewer.tokenizer) for features in each).sort_index()
+        table = pd.concat(tuned.attributions(features, fitted.viewer.tokenizer) for features in each)
+        return log.own_ids(table.sort_index())
 
-    def predict_candidates(self, log: EventLog, as_of: Moment | None = None) -> pd.DataFrame:
+    def predict_candidates(
+        self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False
+    ) -> pd.DataFrame:
         """As `predict`, with a column for each candidate, to compare them on players of your own choosing."""
 
         def columns(_: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
             return {name: self._learnt.target.columns(found)["prediction"] for name, found in outputs.items()}
 
-        return self._table(log, as_of, list(self._learnt.mixes), columns)
+        return self._table(log, as_of, whole_histories, list(self._learnt.mixes), columns)
 
     def backtest(self, log: EventLog, labels: LabelSource) -> pd.DataFrame:
         """Go back to an earlier moment, fit everything again on what was known then, and score the labels after it."""
-        split = split_in_time(log := self.model._conformed(log), labels)
+        split = split_in_time(log := self.model._described(log), labels)
         model = PlayerModel(**self.model._settings).fit(Labelled.of(split.earlier, split.known).history(split.known))
         table = Learnt.fit(model, split.known, split.earlier, self._learnt.target.kind, []).score(log, split.later)
         table.attrs = {"moment": spell_moment(split.moment), "trained": len(split.earlier), "tested": len(split.later)}
         return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        with folders.saving(folder) as scratch:
+        with folders.saving(folder, folders.PREDICTOR) as scratch:
             self._learnt.write(scratch)
 
-    def _scored(self, log: EventLog, as_of: Moment | None) -> tuple[EventLog, pl.DataFrame]:
-        """The log as the model reads it, and each player's cutoff."""
-        log, moment = up_to(checked(log), as_of)
-        log, newcomers = self.model._conformed(log), self._learnt.newcomers
-        return log, scoring_cutoffs(log, newcomers.window if newcomers else None, moment)
+    def _scored(self, log: EventLog, as_of: Moment | None, is_whole: bool) -> tuple[EventLog, pl.DataFrame, datetime]:
+        """The log as the model reads it, each player's cutoff, and the moment predicted from."""
+        log, moment = up_to(self.model._conformed(log), as_of)
+        history, newcomers = self._learnt.history, self._learnt.newcomers
+        if not is_whole:
+            history.check_reaches_back(log, "this predictor has")
+        if not newcomers:
+            history.check_is_enough_for(log)
+        return log, scoring_cutoffs(log, newcomers.window if newcomers else None, moment), moment
 
     def _table(
         self,
         log: EventLog,
         as_of: Moment | None,
+        whole_histories: bool,
         candidates: list[str],
         columns: Callable[[Features, dict[str, np.ndarray]], dict[str, Any]],
     ) -> pd.DataFrame:
-        log, cutoffs = self._scored(log, as_of)
+        log, cutoffs, moment = self._scored(log, as_of, whole_histories)
         fitted, newcomers, parts = self.model._fitted, self._learnt.newcomers, []
         shares = cutoffs.to_pandas().set_index("player").get("observed")
         for features in Features.each(fitted.viewer, fitted.space, log, cutoffs):
@@ -107,5 +120,7 @@ class Predictor:
                 outputs = {name: newcomers.corrected(found, more["observed"]) for name, found in outputs.items()}
             parts.append(pd.DataFrame(columns(features, outputs) | more, players))
         table = pd.concat(parts).sort_index()
-        table.attrs["unseen"] = self.model._unseen(log.before(cutoffs) if newcomers else log)
-        return table
+        if self._learnt.status and "prediction" in table:
+            table = self._learnt.status.marked(table, log, moment)
+        table.attrs["unseen"] = self.model._unseen(log._before(cutoffs) if newcomers else log)
+        return log.own_ids(table)

@@ -1,7 +1,6 @@
 """Tasks that any log can set for itself: who leaves, and whose later events these are."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,7 +12,8 @@ from paperkit.errors import Unsupported, require
 from paperkit.events.description import as_duration
 from paperkit.events.halves import halves
 from paperkit.events.log import EventLog
-from paperkit.players.outcomes import Outcome
+from paperkit.players.outcomes import Outcome, defined, follow_up
+from paperkit.players.status import ACTIVE, LEFT, RETURNED, Status, first_returns
 
 _ENOUGH, _FEWEST = 100, 15  # players with the rarer label
 _HORIZONS = [timedelta(hours=hours) for hours in (168, 72, 24, 6, 1, 0.25)]
@@ -23,7 +23,11 @@ _HORIZONS = [timedelta(hours=hours) for hours in (168, 72, 24, 6, 1, 0.25)]
 class Churn:
     labels: pd.DataFrame
     current: list[str]  # the players whose own answer is still open at the log's end
-    is_of_newcomers: bool
+    outcome: Outcome
+
+    @property
+    def is_of_newcomers(self) -> bool:
+        return self.outcome.observe is not None
 
     @property
     def meaning(self) -> str:
@@ -33,24 +37,43 @@ class Churn:
     def rarer(self) -> int:
         return int(min(self.labels["label"].sum(), (1 - self.labels["label"]).sum()))
 
+    def risk_now(self, log: EventLog, explained: pd.DataFrame) -> pd.DataFrame:
+        """A new player's score comes from their first days. This adds what the log has shown of them since.
 
-def churn_question(log: EventLog, horizon: str | None = None, observe: str | None = None) -> Churn:
+        With p from the first days, and a share s of those who stay being silent for this long: p / (p + (1 − p) s).
+        """
+        if self.outcome.observe is None:
+            return explained
+        now = Status.of_outcome(self.outcome).at(log, log.end()).reindex(explained.index)
+        stayed = self.labels["player"][self.labels["label"] == 0]
+        waits = first_returns(log.select(stayed), self.outcome.observe)["wait"].sort().to_pandas()
+        p, s = explained["prediction"], 1 - waits.searchsorted(now["away"].fillna(timedelta())) / (len(waits) + 1)
+        is_known = now["status"].isin([RETURNED, LEFT])
+        table = explained.assign(prediction=(p / (p + (1 - p) * s)).mask(is_known, (now["status"] == LEFT) * 1.0))
+        table.loc[is_known, table.filter(like="reason_").columns] = ""
+        return table
+
+
+def churn_question(
+    log: EventLog, horizon: str | None = None, observe: str | None = None, active: str | None = None
+) -> Churn:
     """The first definition that has enough players on both sides, or else the one that comes closest.
 
     Only the numbers of players decide, and no model's score. What the user names is kept.
     """
-    found, spans, end = [], log.spans(), log.end()
-    for outcome in _definitions(spans, horizon, observe):
-        if outcome.observe:
-            is_current = pl.col("first") + outcome.observe + outcome.horizon > end
-        else:
-            is_current = pl.col("last") > pl.lit(end) - outcome.active
-        with suppress(Unsupported):
-            current = spans.filter(is_current)["player"].to_list()
-            found.append(Churn(outcome.labels(log, quietly=True), current, outcome.observe is not None))
-            if found[-1].rarer >= _ENOUGH:
-                return found[-1]
-    require(found, "The log is too short to tell who left: no player has a whole horizon after their cutoff.")
+    found, refusals = [], []
+    for outcome in _definitions(log.spans(), horizon, observe, active):
+        try:
+            labels = outcome.labels(log, quietly=True)
+            outcome.check_has_history(log, labels["cutoff"].max().to_pydatetime())
+        except Unsupported as reason:
+            refusals.append(str(reason))
+            continue
+        status = Status.of_outcome(outcome).at(log, log.end())["status"]
+        found.append(Churn(labels, list(status.index[status == ACTIVE]), outcome))
+        if found[-1].rarer >= _ENOUGH:
+            return found[-1]
+    require(found, f"The log is too short to tell who left. {''.join(refusals[:1])}")
     best = max(found, key=lambda question: question.rarer)
     require(
         best.rarer >= _FEWEST,
@@ -60,15 +83,19 @@ def churn_question(log: EventLog, horizon: str | None = None, observe: str | Non
     return best
 
 
-def _definitions(spans: pl.DataFrame, horizon: str | None, observe: str | None) -> Iterator[Outcome]:
+def _definitions(
+    spans: pl.DataFrame, horizon: str | None, observe: str | None, active: str | None
+) -> Iterator[Outcome]:
     """Recent players at the latest cutoff come first, since a studio can act on them. Then new players."""
     span = spans.select(pl.col("last").quantile(0.99, "higher") - pl.col("first").quantile(0.01, "lower")).item()
     fitting = [length for length in _HORIZONS if 4 * length <= span] or _HORIZONS[-1:]
     horizons = [as_duration(horizon, "The churn horizon")] if horizon else fitting[:2]
     if observe:
-        yield from (Outcome("churn", length, as_duration(observe, "observe")) for length in horizons)
+        yield from (defined("churn", observe, length, active) for length in horizons)
         return
-    yield from (Outcome("churn", length, active=2 * length) for length in horizons)
+    yield from (defined("churn", None, length, active) for length in horizons)
+    if active:
+        return
     for first in (timedelta(days=1), timedelta(days=3), timedelta(hours=1), timedelta(minutes=5)):
         yield from (Outcome("churn", length, first) for length in horizons if first <= length)
 
@@ -88,17 +115,23 @@ def later_habits(log: EventLog, labels: pd.DataFrame, taught: pd.Index, most: in
 
 
 def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
-    """For each day after the first: the `players` followed that long, and the shares seen on it, or on it or later."""
-    age = (pl.col("time") - pl.col("time").min().over("player")).dt.total_days()
-    days = pl.concat(events.select("player", day=age).unique() for events in log.partitions())
-    reach = log.spans().select("player", whole_days=(pl.lit(log.end()) - pl.col("first")).dt.total_days())
-    players = days.group_by("player").agg(days=pl.col("day"), last=pl.col("day").max()).join(reach, on="player")
+    """For each day after the first: the share of `players` seen `on_the_day`, and of those `followed`, `then_or_later`.
+
+    A player is followed if the log goes on long enough after that day to show their return. An outage is no day.
+    """
+    end, time = log.coverage.clock(pl.lit(log.end())), log.coverage.clock(pl.col("time"))
+    first = time.min().over("player")
+    ages = {"day": (time - first).dt.total_days(), "whole_days": (end - first).dt.total_days()}
+    days = pl.concat(events.filter(time <= end).select("player", **ages).unique() for events in log.partitions())
+    players = days.group_by("player", "whole_days").agg(days=pl.col("day"), last=pl.col("day").max())
+    wait = follow_up(log).days
     shares = (
         players.filter(pl.col("whole_days") > day).select(
             day=day,
             players=pl.len(),
             on_the_day=pl.col("days").list.contains(day).mean(),
-            then_or_later=(pl.col("last") >= day).mean(),
+            then_or_later=(pl.col("last") >= day).filter(pl.col("whole_days") > day + wait).mean(),
+            followed=(pl.col("whole_days") > day + wait).sum(),
         )
         for day in range(1, most_days + 1)
     )
@@ -111,6 +144,6 @@ def earlier_and_later(log: EventLog) -> tuple[EventLog, EventLog]:
     log = log.select(returning) if len(returning) >= 2 * _ENOUGH else log
     later = pl.concat(halves(events.select("player", "time"))[1] for events in log.partitions())
     cutoffs = later.group_by("player").agg(cutoff=pl.col("time").min())
-    earlier = log.before(cutoffs)
+    earlier = log._before(cutoffs)
     require(earlier.players.height >= 2 * _FEWEST, f"Fewer than {2 * _FEWEST} players have events at two moments.")
     return earlier, log.select(earlier.players["player"]).since(cutoffs)

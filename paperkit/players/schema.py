@@ -4,11 +4,25 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from paperkit.errors import PaperkitError, Unsupported, listing
+from paperkit.events.description import Description
 from paperkit.events.fields import MODELLED, POINTS_ASSUMED, WITH_COMMAS
 from paperkit.events.log import EventLog
+from paperkit.events.names import matches
 from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
 
-_OF_THE_FILE = ("player", "time", "event", "time_format", "timezone", "day_first", "decimal", "encoding")
+_ROLES = ("player", "time", "event")
+_OF_THE_FILE = (
+    *_ROLES,
+    "date",
+    "event_id",
+    "time_format",
+    "timezone",
+    "day_first",
+    "decimal",
+    "encoding",
+    "skip_files",
+)
+_OF_THE_GAME = ("session_gap", "merge_ids", "skip_fields", "fields", "kinds")
 _FOREIGN = 0.9  # the share of events of unknown types, above which a log may be another game's
 
 
@@ -20,32 +34,96 @@ class Schema:
     events: list[str] | None  # those to keep
     reading: dict[str, Any]  # settings that a later export is likely to need too
     has_commas: bool  # as decimal marks
+    described: dict[str, Any]  # the rest of the user's description
+    detected: dict[str, Any]  # settings that the log itself showed
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        told = asdict(log.description)
+        told, report = asdict(log.description), log.report
         kinds = {field.column: field.kind for field in log.fields if field.kind in MODELLED}
-        reading = {name: told[name] for name in _OF_THE_FILE if told[name] is not None}
+        reading = {name: told[name] for name in _OF_THE_FILE if told[name] not in (None, [])}
         has_commas = any(field.reason.endswith(WITH_COMMAS) for field in log.fields)
-        return cls(
-            kinds, [field.column for field in log.fields], told["dictionary"], told["events"], reading, has_commas
-        )
+        roles = {} if report["columns_differ"] or report["layout"] != "none" else report["columns"]
+        shown = {role: roles.get(role) for role in _ROLES}
+        shown |= {"day_first": report["day_first"], "decimal": "," if has_commas else None}
+        detected = {name: value for name, value in shown.items() if value is not None}
+        columns, described = [field.column for field in log.fields], {name: told[name] for name in _OF_THE_GAME}
+        return cls(kinds, columns, told["dictionary"], told["events"], reading, has_commas, described, detected)
 
-    def conform(self, log: EventLog) -> EventLog:
-        """A field's kind is inferred from its file. In one with few players, a number can look like a constant."""
-        told, found = log.description, {field.column: field.kind for field in log.fields}
-        settings: dict[str, Any] = {}
-        wanted = {name: kind for name, kind in self.kinds.items() if found.get(name, kind) != kind}
-        if wanted := {name: kind for name, kind in wanted.items() if told.kinds.get(name) != "ignore"}:
-            settings["kinds"] = told.kinds | wanted
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], session_gap: float) -> Self:
+        """It does not say why a field was not read, so all of those stay out."""
+        unread = [name for name in stored["columns"] if name not in stored["kinds"]]
+        gap = f"{session_gap / 60:.0f}m" if session_gap % 60 == 0 else f"{session_gap:g}s"
+        described: dict[str, Any] = {
+            "session_gap": gap,
+            "merge_ids": None,
+            "skip_fields": unread,
+            "fields": None,
+            "kinds": {},
+        }
+        return cls(**stored, described=described, detected={"decimal": ","} if stored["has_commas"] else {})
+
+    def for_reading(self, told: dict[str, Any]) -> dict[str, Any]:
+        """The remembered settings that can be given before a file's columns are known, less those that are `told`."""
+        settings = self.reading | {name: self.described[name] for name in ("session_gap", "merge_ids")}
+        settings["skip_fields"] = self._left_out(self.columns, Description().updated(told))
+        return {name: value for name, value in settings.items() if name not in told and value is not None}
+
+    def as_described(self, log: EventLog) -> EventLog:
+        """The log with what the user said of the first one, wherever they have said nothing of this one."""
+        if settings := self._of_the_file(log):
+            log = log.with_settings(settings)
+        told, found = log.description, {field.column: field.kind for field in log._stored}
+        settings = {}
+        if left_out := [name for name in self._left_out(list(found), told) if found.get(name) in MODELLED]:
+            settings["skip_fields"] = [*told.skip_fields, *left_out]
+        named = {name: kind for name, kind in self.described["kinds"].items() if name in found and kind != "ignore"}
+        if {name for name in named if found[name] != named[name]} - told.kinds.keys():
+            settings["kinds"] = named | told.kinds
+        if told.session_gap == Description.session_gap != self.described["session_gap"]:
+            settings["session_gap"] = self.described["session_gap"]
         words = {name: words for name, words in self.dictionary.items() if name in (*found, "event")}
         if words.keys() - told.dictionary.keys():
             settings["dictionary"] = words | told.dictionary
         if self.events and not told.events and set(present := log.report["event_counts"]) - set(self.events):
             settings["events"] = [name for name in present if name in self.events] or list(present)
-        log = log.with_settings(settings) if settings else log
+        is_unsure = any(field.reason.endswith(POINTS_ASSUMED) for field in log.fields)
+        settings |= {"decimal": ","} if self.has_commas and is_unsure else {}
+        return log.with_settings(settings) if settings else log
+
+    def conform(self, log: EventLog) -> EventLog:
+        """A field's kind is inferred from its file. In one with few players, a number can look like a constant."""
+        log = self.as_described(log)
+        told, found = log.description, {field.column: field.kind for field in log._stored}
+        wanted = {name: kind for name, kind in self.kinds.items() if found.get(name, kind) != kind}
+        if wanted := {name: kind for name, kind in wanted.items() if not told.leaves_out(name)}:
+            log = log.with_settings({"kinds": told.kinds | wanted})
         is_unsure = any(field.reason.endswith(POINTS_ASSUMED) for field in log.fields)
         return log.with_settings({"decimal": ","}) if self.has_commas and is_unsure else log
+
+    def _left_out(self, columns: list[str], told: Description) -> list[str]:
+        first = Description(**self.described)
+        names = dict.fromkeys([*columns, *first.skip_fields, *first.kinds])
+        return [name for name in names if first.leaves_out(name) and name not in told.asked_for]
+
+    def _of_the_file(self, log: EventLog) -> dict[str, Any]:
+        """The first log's columns and zone. A column that has gone must not give way to one of its other fields."""
+        told, fields, settings = log.description, [field.column for field in log.fields], {}
+        for role in (role for role in _ROLES if told.named(role) is None):
+            first, now = (_listed(each.get(role)) for each in (self.detected | self.reading, log.report["columns"]))
+            if not first or matches(first, now):
+                continue
+            if present := matches(first, fields):
+                settings[role] = present[0]
+            elif matches(now, self.columns):
+                raise PaperkitError(
+                    f"The log has no column {first[0]!r}, which was the {role} when the model was fitted, and "
+                    f"{now[0]!r} was another field then. Name the column with --{role} ({role}=)."
+                )
+        if "timezone" in self.reading and told.timezone is None:
+            settings["timezone"] = self.reading["timezone"]
+        return settings
 
     def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
         """The shares of events and of values that the model has no row for, and the fields that are new or gone."""
@@ -80,6 +158,10 @@ class Schema:
                 f"{known} of the model's {len(self.kinds)} fields. The model knows the events {listing(types, 5)}, and "
                 f"the log has {listing(counts, 5)}. Fit a model on this log, or check which column is its event."
             )
+
+
+def _listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) and names else list(names or ())
 
 
 def checked(log: EventLog) -> EventLog:

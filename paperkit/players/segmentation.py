@@ -1,6 +1,7 @@
 """Segments: k-means in the directions of the embedding that tell most about what players do."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -108,6 +109,16 @@ class Segmentation:
                 "the number when fitting: PlayerModel(segments=...), or paperkit fit --segments."
             )
         return self.solutions[count or self.chosen]
+
+    def recounted(self, others: Iterable[dict[str, np.ndarray]], players: int) -> Self:
+        """With sizes that count these other players too, and are scaled up to all `players` if some are left."""
+        sizes = {count: np.array(solution.sizes) for count, solution in self.solutions.items()}
+        for points in map(self.place, others):
+            for count, solution in self.solutions.items():
+                sizes[count] += np.bincount(nearest(points, np.array(solution.centres)), minlength=len(solution.sizes))
+        scaled = {count: np.diff((n.cumsum() * players / n.sum()).round(), prepend=0) for count, n in sizes.items()}
+        solutions = {n: replace(found, sizes=scaled[n].astype(int).tolist()) for n, found in self.solutions.items()}
+        return replace(self, solutions=solutions)
 
     def place(self, parts: dict[str, np.ndarray]) -> np.ndarray:
         return np.asarray((_vectors(parts) - self.mean) @ self.directions)

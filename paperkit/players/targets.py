@@ -67,6 +67,14 @@ class Target:
         values = _values(labels, self.kind)
         return np.asarray(pd.Index(self.classes).get_indexer(values) if self.classes else values.astype(float))
 
+    def describe(self, labels: pl.DataFrame) -> str:
+        """The base rate, without which no score can be judged."""
+        values = _values(labels, self.kind)
+        if self.kind == "classes":
+            return f"{len(values):,} labels: {values.value_counts(normalize=True).max():.1%} are of the commonest class"
+        about = f"{values.mean():.1%} are 1" if self.classes else f"their mean is {values.mean():,.3g}"
+        return f"{len(values):,} labels: {about}"
+
     def learnt(self, truth: np.ndarray) -> np.ndarray:
         """What each model is trained on."""
         if self.classes:

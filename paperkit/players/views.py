@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from paperkit.events.coverage import Coverage
 from paperkit.events.log import EventLog
 from paperkit.players.encoders import StructuredEncoder, TextEncoder
 from paperkit.tokenizers.arrays import TokenArrays
 from paperkit.tokenizers.habits import habits
 from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.items import Items
-from paperkit.tokenizers.measures import activity, measures
+from paperkit.tokenizers.measures import activity, calendar_measures, measures
 
 _PLAYERS_TOGETHER = 8192
 
@@ -44,8 +45,14 @@ class Viewer:
             found.append(self.views(events, tokens))
         return players[0].append(players[1:]), stacked(found)
 
-    def measures(self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(measures(events, tokens, self.tokenizer, as_of), index=player_index(tokens))
+    def measures(
+        self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray, coverage: Coverage
+    ) -> pd.DataFrame:
+        """`as_of` and every length of time are on the clock that stops in an outage."""
+        covered = events.with_columns(coverage.clock(pl.col("time")))
+        timed = self.tokens(covered) if coverage.outages else tokens
+        found = measures(covered, timed, self.tokenizer, as_of) | dict(calendar_measures(tokens))
+        return pd.DataFrame(found, index=player_index(tokens)).astype(np.float32)
 
 
 def pieces(log: EventLog, partitions: slice = slice(None)) -> Iterator[pl.DataFrame]:

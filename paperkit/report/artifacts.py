@@ -14,13 +14,11 @@ from matplotlib.figure import Figure
 
 from paperkit import store
 from paperkit.report.fonts import drawable
-from paperkit.report.manifest import add_to_manifest, title_of
+from paperkit.report.manifest import add_to_manifest, read_manifest, title_of
 from paperkit.report.page import write_index
-from paperkit.report.table_files import as_csv
 from paperkit.report.tables import as_latex, as_markdown, escape_markdown, readable
+from paperkit.table_files import as_csv
 from paperkit.training.runs import Run
-
-_SUFFIXES = (".png", ".pdf", ".csv", ".md", ".tex")
 
 
 @dataclass(frozen=True)
@@ -72,10 +70,11 @@ class Artifact:
         written: tuple[str, ...] = (),
         **more: Any,
     ) -> None:
-        for suffix in _SUFFIXES:
-            if suffix in texts:
-                store.write_text(self._path(suffix), texts[suffix])
-            elif suffix not in written:
+        for suffix, text in texts.items():
+            store.write_text(self._path(suffix), text)
+        # Only files that an earlier version listed: a PDF beside a table is the user's.
+        for file in read_manifest(self.folder).get(self.name, {}).get("files", ()):
+            if (suffix := Path(file).suffix) not in (*written, *texts):
                 self._path(suffix).unlink(missing_ok=True)
         entry = {
             "kind": kind,

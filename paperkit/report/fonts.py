@@ -4,7 +4,7 @@ from functools import cache
 
 from matplotlib import font_manager
 
-from paperkit.events.display import printable
+from paperkit.errors import printable
 
 PLAIN, MONOSPACED = "DejaVu Sans", "DejaVu Sans Mono"  # these come with matplotlib
 _SCRIPTS = ("Arabic", "Bengali", "Devanagari", "Hebrew", "Tamil", "Thai")

@@ -1,15 +1,11 @@
-"""A study's tables as files. A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+"""A study's tables by player, as files."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
 
 from paperkit import store
-
-_NUMBER = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?"
-_FORMULA = re.compile(rf"\s*([=@]|[-+](?!{_NUMBER}$).)", re.DOTALL)
-_PLAIN_ID = re.compile(r"[-+][\w-]+")  # many ids start so. They can do no harm, and must still match the user's own
+from paperkit.table_files import as_csv
 
 
 def save_by_player(table: pd.DataFrame, path: Path) -> None:
@@ -19,17 +15,3 @@ def save_by_player(table: pd.DataFrame, path: Path) -> None:
         return
     with store.replacing(path) as scratch:
         table.to_parquet(scratch)
-
-
-def as_csv(table: pd.DataFrame, float_format: str | None = "%.6g") -> str:
-    safe = table.reset_index(drop=True)
-    for name in safe.select_dtypes(["object", "string", "category"]):
-        safe[name] = pd.Series([_as_text(cell, name == "player") for cell in safe[name]], dtype=object)
-    header = [str(_as_text(name)) for name in safe]
-    return str(safe.to_csv(index=False, header=header, float_format=float_format, lineterminator="\n"))
-
-
-def _as_text(cell: object, is_id: bool = False) -> object:
-    if isinstance(cell, str) and _FORMULA.match(cell) and not (is_id and _PLAIN_ID.fullmatch(cell)):
-        return f"'{cell}"
-    return cell

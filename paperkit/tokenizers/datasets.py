@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from paperkit import store
+from paperkit.code_keys import Code
 from paperkit.events.log import EventLog
 from paperkit.events.overlap import overlapped
 from paperkit.events.reading import READING_CODE
@@ -89,7 +90,7 @@ def _prepare(
         tokenizer.save(folder)
         write_arrays(folder, _chunks(log, tokenizer, splits))
 
-    code = store.source_digest(*READING_CODE, "tokenizers/*.py")
+    code = Code((*READING_CODE, "tokenizers/*.py")).key()
     name = f"cache/tokens/{store.digest(log.fingerprint, fit.__qualname__, validation, tune, options, code)}"
     store.entry(name, build)
     return name

@@ -100,6 +100,12 @@ def _activity(tokens: TokenArrays, players: _Groups, as_of: np.ndarray) -> Measu
     yield "events in the first day", players.sum(age < 1)
     yield "events after the first day", players.sum(age >= 1)
     yield "mean age of events in days", players.mean(ago)
+    yield from calendar_measures(tokens)
+
+
+def calendar_measures(tokens: TokenArrays) -> Measures:
+    players = _Groups(owners_of(tokens.lengths), len(tokens.lengths))
+    seconds, (first, last) = tokens["seconds"], ends_of(tokens)
     for part, hours in enumerate(_DAY_PARTS):
         yield f"share of events from {hours} h UTC", players.mean(seconds % DAY // (6 * HOUR) == part)
     yield "share of events at weekends", players.mean(weekday_of(seconds) >= 5)

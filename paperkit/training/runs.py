@@ -12,6 +12,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from paperkit import store
+from paperkit.errors import PaperkitError
 from paperkit.training.delegation import delegate, has_lead
 from paperkit.training.scheduling import train_in_turn, train_in_workers
 from paperkit.training.spec import RunSpec, TreeSearch
@@ -47,18 +48,23 @@ def train(spec: RunSpec) -> Run:
 def train_all(specs: Iterable[RunSpec]) -> list[Run]:
     """The runs in the order given. One progress bar covers all that are not in the store yet."""
     specs = list(specs)
-    missing = {spec.key: spec for spec in specs if not store.find(f"runs/{spec.key}")}
+    keys = [spec.key for spec in specs]
+    missing = {key: spec for key, spec in zip(keys, specs, strict=True) if not store.find(f"runs/{key}")}
     trees = [spec for spec in missing.values() if isinstance(spec.model, TreeSearch)]
     networks = [spec for spec in missing.values() if not isinstance(spec.model, TreeSearch)]
+    # Other processes read the files, so they cannot run what only this one holds.
+    is_on_disk = all(code.key() == code.key_on_disk() for code in {spec.code for spec in networks})
     if trees:
         train_in_workers(trees, train_one, "LightGBM")  # always apart from torch
-    if networks and has_lead():
+    if networks and has_lead() and is_on_disk:
         train_in_turn(networks, delegate)
-    elif networks and _fit_side_by_side(networks):
+    elif networks and is_on_disk and _fit_side_by_side(networks):
         train_in_workers(networks, train_one, "Networks")
     elif networks:
         train_in_turn(networks, train_one)
-    return [Run(store.locate(f"runs/{spec.key}"), spec) for spec in specs]
+    if missing and any(not store.find(f"runs/{key}") for key in keys):
+        raise PaperkitError("The package's code changed while it trained. Restart the kernel, and run this again.")
+    return [Run(store.locate(f"runs/{key}"), spec) for key, spec in zip(keys, specs, strict=True)]
 
 
 def _fit_side_by_side(specs: list[RunSpec]) -> bool:
@@ -72,7 +78,7 @@ def _fit_side_by_side(specs: list[RunSpec]) -> bool:
 def train_one(spec: RunSpec, report: Callable[[float], None]) -> None:
     def build(folder: Path) -> None:
         trainer = import_module(f"paperkit.training.{'boosting' if isinstance(spec.model, TreeSearch) else 'networks'}")
-        started = time.perf_counter()
+        started, code = time.perf_counter(), spec.code_key
         record = trainer.fit(spec, folder, report)
         for split, file in _PREDICTIONS.items():
             arrays = {name: record[split].pop(name) for name in ("samples", "outputs") if name in record.get(split, ())}
@@ -80,7 +86,7 @@ def train_one(spec: RunSpec, report: Callable[[float], None]) -> None:
                 save_file(arrays, folder / file)
         seconds = round(time.perf_counter() - started, 1)
         about = {"spec": spec.to_dict(), "data_fingerprint": store.fingerprint(spec.data), "seconds": seconds}
-        store.write_json(folder / "run.json", {**about, **record})
+        store.write_json(folder / "run.json", {**about, "code": code, **record})
 
     store.entry(f"runs/{spec.key}", build)
     report(1.0)

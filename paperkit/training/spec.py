@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, is_dataclass
 from typing import Any, Literal
 
 from paperkit import store
+from paperkit.code_keys import Code
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.labels import Counting
 from paperkit.models.configs import EncoderShape, LongformerShape, MLPShape, StructformerShape
@@ -43,14 +44,24 @@ class Pretraining:
     scored: int | None = 1024  # the most players that score a model
 
 
+class Preset:
+    """Marks a profile's own number. It gives way to one that the user sets, even to the same value."""
+
+
+class PresetInt(int, Preset): ...
+
+
+class PresetFloat(float, Preset): ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Optimisation:
-    """AdamW. A step takes `batch` × `accumulation` samples."""
+    """AdamW. A step takes `batch` × `accumulation` samples. Training ends after `epochs` or `most_steps`."""
 
     rate: float
     decay: float
     batch: int
-    epochs: int
+    epochs: int | None
     accumulation: int = 1
     most_steps: int | None = None
     schedule: Literal["constant", "plateau"] = "constant"
@@ -63,7 +74,18 @@ class Optimisation:
     curve_samples: int | None = None  # scored at each evaluation; None is all
     cpu_threads: int | None = None  # 1 lets small runs go side by side
 
+    def __post_init__(self) -> None:
+        """A length that the user has set is not cut short by the profile's other one."""
+        limits = {name: limit for name in ("epochs", "most_steps") if (limit := getattr(self, name)) is not None}
+        if not limits:
+            raise PaperkitError("An optimisation needs epochs or most_steps, and both are None.")
+        presets = [name for name, limit in limits.items() if isinstance(limit, Preset)]
+        if len(presets) == 1 < len(limits):
+            object.__setattr__(self, presets[0], None)
+
     def steps(self, samples: int) -> int:
+        if self.epochs is None:
+            return self.most_steps or 0
         steps = self.epochs * -(-samples // (self.batch * self.accumulation))
         return min(steps, self.most_steps or steps)
 
@@ -103,12 +125,21 @@ class RunSpec:
 
     @property
     def key(self) -> str:
-        """Covers the settings, the seed, the tokens themselves, and the code that trains on them."""
+        """Covers the settings, the seed, the tokens themselves, and the code that trains on them, but not the name."""
+        return store.digest({**self.to_dict(), "name": None, "data": store.fingerprint(self.data)}, self.code_key)
+
+    @property
+    def code_key(self) -> str:
+        """Trees always train in a new process."""
+        return self.code.key_on_disk() if isinstance(self.model, TreeSearch) else self.code.key()
+
+    @property
+    def code(self) -> Code:
         unused = () if isinstance(self.objective, Pretraining) else _PLAYER_MODEL_CODE
-        code = store.source_digest(*_TRAINING_CODE, without=unused)
-        return store.digest({**self.to_dict(), "data": store.fingerprint(self.data)}, code)
+        return Code(_TRAINING_CODE, (*_SCHEDULING_CODE, *unused))
 
 
+_SCHEDULING_CODE = tuple(f"training/{name}.py" for name in ("runs", "scheduling", "delegation", "apart"))
 _TRAINING_CODE = (
     "models/*.py",
     "training/*.py",
@@ -118,7 +149,7 @@ _TRAINING_CODE = (
 )
 _PLAYER_MODEL_CODE = (
     *(f"models/{name}.py" for name in ("forests", "linear", "player_encoder")),
-    *(f"training/{name}.py" for name in ("apart", "fine_tuning", "hidden_events", "self_supervised")),
+    *(f"training/{name}.py" for name in ("fine_tuning", "hidden_events", "self_supervised")),
 )
 _PARTS: dict[Any, Any] = {
     part.__name__: part

@@ -30,7 +30,7 @@ def test_count_errors_are_in_sessions():
 
 def test_perplexity_is_averaged_after_the_exponential():
     scores = [{"loss": loss, "masked": [1, 1, 1, 0], "correct": [1, 1, 0, 0]} for loss in (0.0, 2.0)]
-    table = over_seeds(pd.DataFrame([{"model": "m", "seed": 0, **language_metrics(s)} for s in scores])).iloc[0]
+    table = over_seeds(pd.DataFrame([{"model": "m", "seed": s["loss"], **language_metrics(s)} for s in scores])).iloc[0]
     assert table["perplexity"] == pytest.approx((1 + np.e**2) / 2)
     assert (table["cross_entropy_sd"], table["value_accuracy"]) == pytest.approx((2**0.5, 0))
 

@@ -50,3 +50,7 @@ def test_a_description_filters_types_and_translates(tmp_path):
 def test_mistakes_are_named(tmp_path, toml, message):
     with pytest.raises(PaperkitError, match=message):
         read(tmp_path, toml)
+
+
+def test_fields_to_skip_need_not_be_in_the_log(tmp_path):
+    assert read(tmp_path, BASE + 'skip_fields = ["item", "os", "chat"]').names("number", "category") == ["level"]

@@ -30,7 +30,7 @@ CASES = {
     "counter": (list(range(5, N + 5)), "a row id"),
     "token": ([f"u{i}" if i % 2 else None for i in range(N)], "nearly every value is different"),
     "owner": (PLAYERS, "a copy of the player id"),
-    "alias": ([name.upper() for name in PLAYERS], "no two players share"),
+    "alias": ([f"alias {name}" for name in PLAYERS], "no two players share"),
     "number": ([1000 + i % 30 for i in range(N)], "no two players share"),
     "stamp": ([1_709_251_200 + 60 * i for i in range(N)], "a copy of the time"),
     "partition_date": (["20240301"] * (N - 1) + ["20240302"], "a copy of the time"),

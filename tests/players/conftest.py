@@ -24,7 +24,7 @@ def game():
             for minute, event in enumerate(rng.choice(["build", "fight", "trade"], 10, p=STYLES[style])):
                 time = joined + timedelta(days=day, minutes=minute)
                 rows.append((player, time, event, round(skill + rng.normal(0, 8), 1), f"map{rng.integers(4)}"))
-    rows.append(("late", START + timedelta(days=45), "build", 1.0, "map0"))
+    rows.append(("late", START + timedelta(days=39.5), "build", 1.0, "map0"))
     frame = pl.DataFrame(rows, ["player", "time", "event", "score", "map"], orient="row")
     truth = pd.DataFrame.from_dict(truth, orient="index").rename_axis("player")
     return frame, truth.assign(even=truth["skill"] - 50, skewed=np.exp(truth["skill"] / 10))
@@ -64,3 +64,28 @@ def predictor(model, played, labels):
 def taught(model, played, truth):
     """The predictor of a column of `truth`, from its first 100 players."""
     return cache(lambda column: model.fit_predictor(played, truth[column][:100]))
+
+
+@pytest.fixture(scope="session")
+def whole(days):
+    return pk.read_events(days())
+
+
+@pytest.fixture(scope="session")
+def monthly(whole):
+    return pk.PlayerModel(minutes=0.01).fit(whole)
+
+
+@pytest.fixture(scope="session")
+def churn(monthly, whole):
+    return monthly.fit_predictor(whole, pk.churn_labels(whole))
+
+
+@pytest.fixture
+def saved(monthly, churn, days, tmp_path, monkeypatch):
+    """The working folder, with the month as `log.csv`, its `model` and its `churn` predictor."""
+    monkeypatch.chdir(tmp_path)
+    days().write_csv("log.csv")
+    monthly.save("model")
+    churn.save("churn")
+    return tmp_path

@@ -40,8 +40,8 @@ def test_a_time_zone_is_remembered_when_a_column_is_renamed(folder, frame):
 
 
 def test_predict_learns_saves_and_scores_again(folder, truth, caplog):
-    assert run(folder, "predict model log.csv --labels labels.csv --save kept --out first.csv") == 0
-    assert "1 of the 121 labelled ids are not in the log: 'stranger'" in caplog.text
+    assert run(folder, "predict model log.csv --labels labels.csv --whole-log --save kept --out first.csv") == 0
+    assert "1 of the 121 labelled ids are not in the log" in caplog.text
     assert run(folder, "predict kept log.csv --out again.csv") == 0
     assert (folder / "first.csv").read_text() == (folder / "again.csv").read_text()
     scores = pd.read_csv(folder / "first.csv", dtype={"player": str}).set_index("player")["prediction"]
@@ -49,7 +49,7 @@ def test_predict_learns_saves_and_scores_again(folder, truth, caplog):
 
 
 def test_churn_as_of_a_moment_reads_nothing_after_it(folder, frame):
-    is_known = (frame["time"].dt.strftime("%F") < "2024-03-28") | (frame["player"] == "late")
+    is_known = frame["time"].dt.strftime("%F") < "2024-03-28"
     frame.filter(is_known).write_csv(folder / "then.csv")
     for name in ("log", "then"):
         assert run(folder, f"predict model {name}.csv --churn 4d --as-of 2024-03-28 --out {name}-risk.csv") == 0
@@ -67,7 +67,7 @@ def test_churn_as_of_a_moment_reads_nothing_after_it(folder, frame):
         ("embed model log.csv --out log.csv", "would be lost"),
         ("embed model l*.csv --out later.csv", "would be lost or misread"),
         ("embed model game.toml --out log.csv", "would be lost"),
-        ("predict model log.csv --churn 4d --save model --out p.csv", "names the model itself"),
+        ("predict model log.csv --churn 4d --save model --out p.csv", "holds a model, which saving a predictor"),
         ("embed model log.csv --out p.xlsx", ".csv or .parquet"),
         ("embed log.csv log.csv --out p.csv", "no saved model"),
         ("fit log.csv --player who --out .", "which saving would delete"),

@@ -55,7 +55,7 @@ def test_retention(small):
     assert ones(pk.retention_labels(small, 4)) == {"just inside", "steady"}
     assert ones(pk.retention_labels(small, 4, rolling=True)) == {"just inside", "just outside", "steady"}
     day = retention_curve(small).set_index("day").loc[4]
-    assert list(day) == pytest.approx([6, 2 / 6, 3 / 6])
+    assert list(day) == pytest.approx([6, 2 / 6, 3 / 6, 6])
 
 
 def test_future_sessions_and_sums(small):
@@ -98,5 +98,5 @@ def test_a_question_is_chosen_from_the_log_unless_named(played, small):
 
 def test_churn_on_dodge_the_mud_is_the_reference_task(reference_data):
     labels = pk.churn_labels(pk.read_events(reference_data / "logs/dodge_the_mud.csv"), observe="5d", horizon="10d")
-    expected = pl.read_csv(reference_data / "tasks/mud-churn/labels.csv", schema_overrides={"player": pl.String})
+    expected = pl.read_csv(reference_data / "tasks/mud-churn/labels.csv")
     assert dict(labels[["player", "label"]].values) == dict(expected.select("player", "label").rows())

@@ -43,7 +43,7 @@ def test_nor_anything_that_a_refitted_predictor_learns(predictor, played, altere
     assert (predictor.refitted, other.refitted) == (True, True)
     assert "refitted on the history alone" in caplog.text
     pd.testing.assert_frame_equal(other.candidates, predictor.candidates)
-    pd.testing.assert_frame_equal(other.explain(played), predictor.explain(played))
+    pd.testing.assert_frame_equal(other.explain(played), predictor.explain(played).drop(columns="status"))
 
 
 @pytest.mark.parametrize("labelled", ["late", "000"])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import paperkit as pk
+from paperkit.players.schema import Schema
 from tests.released.stored import ANSWERS, HERE, RUNS, answers, open_run
 
 
@@ -46,3 +47,20 @@ def test_models_of_the_default_size_give_the_answers_that_they_gave_then(tmp_pat
     }
     for kind, table in found.items():
         assert_same(table, tmp_path / f"{kind}.parquet")
+
+
+def test_a_format_1_model_knows_its_history_and_keeps_its_unread_fields_out(saved):
+    model, rows = pk.load(saved / "models/described"), pd.read_parquet(saved / "events.parquet")
+    with pytest.raises(pk.PaperkitError, match="taken for new"):
+        model.segment(pk.read_events(rows[rows["time"].dt.day.isin([20, 21])]))
+    stored = json.loads((saved / "models/described/model.json").read_text())["schema"]
+    older = stored | {"kinds": {"level": "category"}}
+    log = Schema.from_format_1(older, session_gap=1800).as_described(pk.read_events(rows))
+    assert (log.names("number", "category"), log.description.session_gap) == (["level"], "30m")
+
+
+def test_a_format_1_predictor_is_saved_again_whole(saved, tmp_path):
+    log = pk.read_events(saved / "events.parquet")
+    pk.load(saved / "predictors/observe").save(tmp_path)
+    assert json.loads((tmp_path / "predictor.json").read_text())["format"] == 2
+    assert_same(pk.load(tmp_path).explain(log), saved / "answers/predictors/observe/explain.parquet")

@@ -8,11 +8,12 @@ import pytest
 
 from paperkit.errors import require
 from paperkit.report import fonts
+from paperkit.report.artifacts import Artifact
 from paperkit.report.manifest import read_manifest
-from paperkit.report.table_files import as_csv
 from paperkit.report.tables import as_latex, readable
 from paperkit.report.theme import card, shorten, wrap
 from paperkit.study import Study
+from paperkit.table_files import as_csv
 
 HOSTILE = "<script>a|b & 50% $x_^$</script>"
 
@@ -118,3 +119,9 @@ def test_an_interval_is_joined_to_its_value():
     assert readable(table).to_dict("records") == [{"AUROC": "0.800 (0.750 to 0.850)", "Price low": "1", "Kept": "yes"}]
     zeros = pd.DataFrame({name + end: [0.0] for name in ("top_1", "gain") for end in ("", "_low", "_high")})
     assert readable(zeros).to_dict("records") == [{"Top-1": "0.000 (0.000 to 0.000)", "Gain": "–"}]
+
+
+def test_a_users_pdf_beside_a_table_stays(tmp_path):
+    (mine := tmp_path / "player2vec_table2.pdf").write_text("compiled from the .tex")
+    Artifact(tmp_path, "player2vec_table2", "Data: none.", {}).table(pd.DataFrame({"model": ["a"]}), "Caption.")
+    assert mine.exists()

@@ -4,30 +4,29 @@ import json
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 from safetensors.torch import save_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from paperkit.launching import lead
-from paperkit.training.loop import Loop
+from paperkit.training import teams
 from paperkit.training.runs import train_all
 from paperkit.training.spec import RunSpec
 
 
 @contextmanager
 def keeping_first_gradients(folder):
-    """Adam would hide an error in their scale."""
-    update, loops = Loop.update, []
+    """Adam would hide an error in their scale. A hook, since a patched loop would give the runs other keys."""
+    seen = []
 
-    def watched(loop, *arguments):
-        loss = update(loop, *arguments)
-        if loop not in loops and not loop.team.rank:
-            gradients = {name: w.grad.clone() for name, w in loop.task.model.named_parameters() if w.grad is not None}
-            save_file(gradients, Path(folder) / str(len(loops)))
-            loops.append(loop)
-        return loss
+    def keep(optimiser, *_):
+        if optimiser not in seen and not teams.current().rank:
+            weights = (weight for group in optimiser.param_groups for weight in group["params"])
+            gradients = {str(place): w.grad.clone() for place, w in enumerate(weights) if w.grad is not None}
+            save_file(gradients, Path(folder) / str(len(seen)))
+            seen.append(optimiser)
 
-    with patch.object(Loop, "update", watched):
+    with register_optimizer_step_pre_hook(keep):
         yield
 
 

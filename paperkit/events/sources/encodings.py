@@ -39,7 +39,8 @@ def open_text(path: Path, name: str, journal: Journal) -> TextIO:
     start = head(path)
     encoding = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
     encoding = encoding or journal.description.encoding or _unmarked_utf16(start)
-    if encoding and encoding != "utf-8-sig":
+    # A later export can be UTF-8, which the code page of an earlier one would read wrongly, and with no error.
+    if encoding and encoding != "utf-8-sig" and (b"\0" in start or _first_undecodable(path)):
         return path.open(encoding=encoding)
     if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", start)) > len(start) / 20:
         raise PaperkitError(f"{name} is not a kind of file that paperkit reads. Save it as {SUPPORTED}.")

@@ -39,6 +39,7 @@ class TableReader:
     def __init__(self, scratch: Path, journal: Journal) -> None:
         self._scratch, self._journal = scratch, journal
         self._closed = {name for name, kind in journal.description.kinds.items() if kind == "ignore"}
+        self._closed |= set(journal.description.skip_fields)
 
     def from_files(self, files: dict[str, Path]) -> list[Table]:
         tables = []
@@ -61,6 +62,9 @@ class TableReader:
         else:
             raise limits.too_deep(name, 1)
         height = int(rows.select(pl.len()).collect().item())
+        self._journal.text_columns |= {
+            column for column, dtype in rows.collect_schema().items() if not dtype.is_numeric()
+        }
         if height and nested_columns(rows):
             batches = rows.collect_batches(chunk_size=20_000)
             records = (record for batch in batches for record in batch.iter_rows(named=True))

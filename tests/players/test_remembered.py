@@ -1,0 +1,84 @@
+"""What the user said of the first log holds for later ones."""
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import paperkit as pk
+from paperkit.cli import main
+
+DESCRIPTION = """\
+path = "log.csv"
+player = "member"
+time = "logged"
+session_gap = "2d"
+fields = ["level", "chat"]
+[kinds]
+chat = "ignore"
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(days, tmp_path_factory):
+    """Dates have the day first. `created_at` is what detection would take for the time."""
+    folder, spelt = tmp_path_factory.mktemp("remembered"), "%d/%m/%Y %H:%M:%S"
+    rows = days().with_columns(
+        created_at=pl.col("time").min().over("player").dt.strftime("%F %T"),
+        time=pl.col("time").dt.strftime(spelt),
+        chat="I live in " + pl.col("event"),
+        mood="feeling " + pl.col("event").shuffle(0),
+    )
+    rows.rename({"player": "member", "time": "logged"}).write_csv(folder / "log.csv")
+    (folder / "game.toml").write_text(DESCRIPTION)
+    assert main(["fit", str(folder / "game.toml"), "--out", str(folder / "model"), "--minutes", "0.002"]) == 0
+    return folder
+
+
+@pytest.fixture
+def rows(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return pl.read_csv("log.csv")
+
+
+def test_a_refit_on_the_bare_file_keeps_the_description(rows, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("PAPERKIT_HOME", str(tmp_path))
+    assert main(["predict", "model", "log.csv", "--churn", "7d", "--save", "churn", "--out", "risk.csv"]) == 0
+    written = b"".join(path.read_bytes() for path in (*folder.glob("churn/*"), folder / "risk.csv"))
+    stored = "".join(pl.read_parquet(path).write_csv() for path in tmp_path.glob("cache/logs/*/*.parquet"))
+    assert not [word for word in ("I live in", "feeling") if word.encode() in written or word in stored]
+    predictor = pk.load("churn")
+    assert predictor.refitted and predictor.model._fitted.viewer.tokenizer.session_gap == 2 * 86_400
+
+
+def test_python_applies_the_description_too(rows):
+    model, described, bare = pk.load("model"), pk.read_events("game.toml"), pk.read_events("log.csv", player="member")
+    assert bare.report["columns"]["time"] == "created_at"
+    pd.testing.assert_frame_equal(model.embed(bare), model.embed(described))
+    assert model._described(bare).names("category") == []
+    with pytest.raises(pk.PaperkitError, match="would differ with them"):
+        model.fit_predictor(bare, pk.churn_labels(bare, "1d", "3d"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.with_columns(rows["logged"].clone().scatter(9, "2024-03-0")), "Line 11"),
+        (lambda rows: rows.drop("logged"), "no column 'logged', which was the time"),
+    ],
+)
+def test_the_time_never_falls_back_to_another_column(rows, capsys, change, message):
+    change(rows).write_csv("later.csv")
+    assert main(["embed", "model", "later.csv", "--out", "later.parquet"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_detected_day_first_is_remembered(rows):
+    (early := rows.filter(pl.col("logged").str.starts_with("02/04"))).write_csv("early.csv")
+    early.with_columns(pl.col("logged").str.replace("02/04/2024", "2024-04-02")).write_csv("iso.csv")
+    assert [main(f"embed model {name}.csv --out {name}.parquet".split()) for name in ("early", "iso")] == [0, 0]
+    pd.testing.assert_frame_equal(pd.read_parquet("early.parquet"), pd.read_parquet("iso.parquet"))
+
+
+def test_a_code_page_does_not_garble_a_later_file_in_utf8(tmp_path):
+    (tmp_path / "log.csv").write_text("player,time,event\na,1709287200,победа\n", "utf-8")
+    assert list(pk.read_events(tmp_path / "log.csv", encoding="cp1251").report["event_counts"]) == ["победа"]
