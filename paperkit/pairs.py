@@ -54,10 +54,13 @@ def reconcile(source: Path) -> None:
 
 
 def _committed(source: Path) -> list[str] | None:
-    """The pair's inputs in git, for a clone that make has not seen since it was made or pulled."""
-    try:
-        command = ["git", "show", f"HEAD:./{source.name}"]
-        text = subprocess.check_output(command, cwd=source.parent, encoding="utf-8", stderr=subprocess.DEVNULL)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return [inputs_key(jupytext.reads(text, "py:percent"))] * 2
+    """The pair's inputs in git, if they agree there: for a clone that make has not seen since it was made or pulled."""
+    keys = []
+    for suffix, kind in {"py": "py:percent", "ipynb": "ipynb"}.items():
+        command = ["git", "show", f"HEAD:./{source.stem}.{suffix}"]
+        try:
+            text = subprocess.check_output(command, cwd=source.parent, encoding="utf-8", stderr=subprocess.DEVNULL)
+        except (OSError, subprocess.CalledProcessError):
+            return None
+        keys.append(inputs_key(jupytext.reads(text, kind)))
+    return keys if keys[0] == keys[1] else None

@@ -34,7 +34,7 @@ def exports(tmp_path, monkeypatch):
     (so_far := rows.filter(pl.col("time") < pl.col("time").max() - timedelta(days=1))).write_csv(
         tmp_path / "events.csv"
     )
-    for name, frame in {"export": so_far, "tomorrow": rows}.items():
+    for name, frame in {"export": so_far, "later-export": rows}.items():
         with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
             archive.writestr("events.csv", frame.write_csv())
     monkeypatch.chdir(tmp_path)
@@ -65,7 +65,7 @@ def test_the_commands_run(name):
     for line in SHELL[name].splitlines():
         program, *arguments = shlex.split(line, comments=True)
         assert (program, main(arguments)) == ("paperkit", 0), line
-    assert pl.read_csv("risk.csv").height == pk.read_events("tomorrow.zip").players.height
+    assert pl.read_csv("risk.csv").height == pk.read_events("later-export.zip").players.height
 
 
 @pytest.mark.slow

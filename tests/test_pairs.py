@@ -8,6 +8,8 @@ import pytest
 from paperkit import reproduce
 from paperkit.cli import main
 
+COMMIT = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm first"
+
 
 @pytest.fixture(params=["study", "clone"])
 def pair(request, tmp_path, monkeypatch):
@@ -15,8 +17,7 @@ def pair(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if request.param == "clone":  # which make has not seen yet
         (tmp_path / "notebooks/.paired.json").unlink(missing_ok=True)
-        commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm first"
-        subprocess.run(commit, shell=True, check=True)
+        subprocess.run(COMMIT, shell=True, check=True)
     return {suffix: tmp_path / f"notebooks/01_events.{suffix}" for suffix in ("py", "ipynb")}
 
 
@@ -53,3 +54,10 @@ def test_edits_of_both_sides_stop_it_and_both_stay(pair, make, capsys):
     assert make() == (2, None)
     assert "both may have been edited" in capsys.readouterr().err
     assert [path.read_bytes() for path in pair.values()] == before
+
+
+def test_an_edit_that_was_committed_alone_is_not_overwritten(pair, make):
+    edit(pair["py"], "mine = 1")
+    subprocess.run(COMMIT, shell=True, check=True)
+    edit(pair["ipynb"], "also_mine = 2")
+    assert make() == (2, None) and "\nmine = 1" in pair["py"].read_text()

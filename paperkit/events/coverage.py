@@ -14,8 +14,9 @@ from paperkit.errors import counted
 from paperkit.events.journal import Journal
 
 _HOUR = timedelta(hours=1)
-_QUIET = 0.05  # of a usual day's players
-_USUAL = 10  # players a day, before a day without any is more than chance
+_QUIET = 0.12  # of a usual day's players: one server of several can stay up
+_USUAL, _MISSED = 5, 12  # players a day, and in a whole silence, before it is more than chance
+_UNDO = "If players did stay away, set complete = true in a .toml description."
 _STRAY = 0.02  # the most events that wrong clocks can account for
 
 
@@ -70,12 +71,14 @@ def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
     origin = hours["hour"][0] // 24 * 24
     events, players = (np.bincount(hours["hour"] - origin, hours[name]) for name in ("events", "players"))
     stop, end = min(_after_a_cliff(players, events, origin), _after_a_gap(visits, hours) - origin), None
+    if journal.description.complete:
+        return Coverage(None, [], (1 + int(np.diff(np.flatnonzero(events)).max(initial=0))) * _HOUR)
     if stop < len(events):
         kept = pl.col("hour") < origin + stop
         end, late = visits.select(pl.col("last").filter(kept).max(), pl.col("events").filter(~kept).sum()).row(0)
         journal.repair(
             f"The log ends at {end:%Y-%m-%d %H:%M} UTC. It has {counted(late, 'event')} dated later, when almost "
-            "nobody else is seen, as from a wrong clock. Labels and predictions leave such events out."
+            f"nobody is seen, as from wrong clocks or in a closure. Labels and predictions leave those out. {_UNDO}"
         )
     outages, covered = _outages(players[:stop], origin), np.ones(min(stop, len(events)), bool)
     for first, last in outages:
@@ -86,7 +89,7 @@ def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
         spelt = "; ".join(f"{counted((b - a).days, 'day')} from {a:%Y-%m-%d %H:%M} UTC" for a, b in moments[:5])
         journal.repair(
             f"Almost nobody is seen for {spelt}{', and more' * (len(moments) > 5)}, as in an outage or a closure. "
-            "That time counts as nobody's absence."
+            f"That time counts as nobody's absence. {_UNDO}"
         )
     return Coverage(end, moments, (1 + int(gaps.max(initial=0))) * _HOUR)
 
@@ -100,11 +103,13 @@ def _by_day(hourly: np.ndarray) -> np.ndarray:
 
 
 def _after_a_gap(visits: pl.DataFrame, hours: pl.DataFrame) -> int:
-    """The hour from which a few players' few events follow a silence of three times any earlier one."""
+    """The hour from which a few players' few events follow a silence of twice any earlier one."""
     gap, left = pl.col("hour").diff(), pl.col("events").cum_sum(reverse=True)
-    is_long = gap > (3 * gap.shift().cum_max()).clip(lower_bound=12)
+    is_long = gap > (2 * gap.shift().cum_max()).clip(lower_bound=12)
     for hour in hours.filter(is_long & (left <= _STRAY * pl.col("events").sum()))["hour"]:
-        if visits.filter(pl.col("hour") >= hour)["player"].n_unique() <= _QUIET * visits["player"].n_unique():
+        late, everyone = visits.filter(pl.col("hour") >= hour), visits["player"].n_unique()
+        players = late["player"].n_unique()  # many of them with many events each have really come back
+        if players <= everyone / 10 and (players <= max(1, everyone / 100) or late["events"].sum() <= 5 * players):
             return int(hours.filter(pl.col("hour") < hour)["hour"][-1] + 1)
     return int(hours["hour"][-1] + 1)
 
@@ -113,11 +118,17 @@ def _after_a_cliff(players: np.ndarray, events: np.ndarray, origin: int) -> int:
     """The hour at which a busy log drops to a trickle for good, on days of the week that used to be busy."""
     days, left = _by_day(players), _by_day(events)[::-1].cumsum()[::-1]
     busiest_later = np.maximum.accumulate(days[::-1])[::-1]
-    for day in np.flatnonzero((left <= _STRAY * left[0])[:-1] & np.roll(days > 0, 1)[:-1]).tolist():
-        usual = np.median(days[max(0, day - 14) : day])
-        is_sharp = usual >= _USUAL and days[max(0, day - 2) : day].max() >= 0.4 * usual
+    for day in np.flatnonzero((left <= 5 * _STRAY * left[0])[:-1] & np.roll(days > 0, 1)[:-1]).tolist():
+        usual = np.median(days[max(0, day - 14) : day]) if day >= 7 else 0  # a launch's first days are not usual
+        is_sharp = usual >= 2 * _USUAL and days[max(0, day - 2) : day].max() >= 0.4 * usual
         ended = range(day, min(day + 7, len(days) - 1))  # the last day can be one that has only begun
-        if is_sharp and busiest_later[day] <= _QUIET * usual and any(_is_busy(days, d, ended, origin) for d in ended):
+        is_quiet = busiest_later[day] <= _QUIET * usual * min(1, len(ended) / 5)  # a short lull has to be deeper
+        if (
+            is_sharp
+            and is_quiet
+            and any(_missed(days, d, ended, origin) for d in ended)
+            and _is_steady(days, range(day, len(days)))
+        ):
             first = 24 * max(0, day - 2)
             hourly = events[first : 24 * day + 24]
             return int(first + 1 + (hourly - 0.1 * events[max(0, first - 168) : 24 * day].mean()).cumsum().argmax())
@@ -139,24 +150,29 @@ def _outages(players: np.ndarray, origin: int) -> list[tuple[int, int]]:
 def _missing_days(days: np.ndarray, origin: int) -> np.ndarray:
     """Sudden silences that end again, in a log whose other days are steady."""
     missing, day = np.zeros(len(days), bool), 0
-    if np.count_nonzero(days) < 0.4 * len(days):  # silence is this log's usual state
+    if np.count_nonzero(days) < 0.4 * len(days) and np.diff(days > 0).sum() > 12:  # silence is this log's usual state
         return missing
     while (day := day + 1) < len(days):
         before = days[max(0, day - 3) : day].max()  # three days reach across a weekend
-        if before >= _USUAL and days[day] <= _QUIET * before and (busy := days[day:] > _QUIET * before).any():
+        if before >= _USUAL and days[day] <= 2 * _QUIET * before and (busy := days[day:] > 2 * _QUIET * before).any():
             run = range(day, day + busy.argmax())
-            missing[run] = _is_steady(days, run) and [_is_busy(days, each, run, origin) for each in run]
+            missed = np.array([_missed(days, each, run, origin) for each in run])
+            seen = days[run][missed > 0].sum()
+            is_quiet = seen <= _QUIET * missed.sum() * min(
+                1, np.count_nonzero(missed) / 3
+            )  # a short lull has to be deeper
+            missing[run] = (missed > 0) & (is_quiet and missed.sum() - 3 * seen >= _MISSED and _is_steady(days, run))
             day = run.stop
     return missing
 
 
-def _is_busy(days: np.ndarray, day: int, run: range, origin: int) -> bool:
-    """Whether this day of the week usually has players. In a log of one week, all but the weekend are taken to."""
+def _missed(days: np.ndarray, day: int, run: range, origin: int) -> float:
+    """The players of this day of the week, if they are missing. In a log of one week, only the weekend may be quiet."""
     others = sorted((d for d in range(day % 7, len(days), 7) if d not in run), key=lambda d: abs(d - day))[:4]
     if not others:
-        return _moment(origin + 24 * day).weekday() < 5
-    usual = np.median(days[others])
-    return bool(usual >= _USUAL and days[day] <= _QUIET * usual)
+        return float(np.median(np.delete(days, run))) * (_moment(origin + 24 * day).weekday() < 5)
+    usual = float(np.median(days[others]))
+    return usual * (usual >= _USUAL and days[day] <= 2 * _QUIET * usual)
 
 
 def _is_steady(days: np.ndarray, run: range) -> bool:
@@ -165,4 +181,4 @@ def _is_steady(days: np.ndarray, run: range) -> bool:
     weekdays = np.array([np.median(days[near[near % 7 == weekday]]) for weekday in np.unique(near % 7)])
     played = days[near][days[near] > _QUIET * weekdays.max()]
     is_even = np.abs(np.diff(np.log2(played))) <= 1
-    return bool((weekdays >= max(_USUAL, weekdays.max() / 4)).mean() > 0.5 and is_even.sum() >= 0.6 * len(is_even))
+    return bool((weekdays >= max(_USUAL, weekdays.max() / 4)).mean() > 0.7 and is_even.sum() >= 0.6 * len(is_even))

@@ -39,6 +39,7 @@ class Description:
     skip_files: list[str] = field(default_factory=list)
     skip_fields: list[str] = field(default_factory=list)
     merge_ids: bool | None = None
+    complete: bool = False
     session_gap: str = "15m"  # player2vec §3.1
     events: list[str] | None = None
     fields: list[str] | None = None
@@ -152,7 +153,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
         'a zone such as "Europe/Berlin"',
     ),
     **dict.fromkeys(
-        ("day_first", "skip_broken", "merge_ids"), (lambda value: isinstance(value, bool), "true or false")
+        ("day_first", "skip_broken", "merge_ids", "complete"), (lambda value: isinstance(value, bool), "true or false")
     ),
     "decimal": (lambda value: value in (".", ","), '"." or ","'),
     "encoding": (_accepted_by("a".encode), 'an encoding such as "cp1251"'),

@@ -17,6 +17,7 @@ _OPTIONAL = {
     "skip_broken": (True, "count broken lines instead of stopping"),
     "skip_files": (["debug*.csv"], "in a folder or an archive"),
     "skip_fields": (["chat"], "left out, if the log has them"),
+    "complete": (True, "no day is missing, and the last rows have sound clocks"),
     "merge_ids": (True, "ids that differ only in case or leading zeros are one player"),
 }
 

@@ -37,7 +37,14 @@ def spell_length(length: timedelta) -> str:
 
 
 def spell_roughly(length: timedelta) -> str:
-    unit = next((unit for unit in (timedelta(days=1), timedelta(hours=1)) if length >= 2 * unit), timedelta(minutes=1))
+    unit = next(
+        (
+            unit
+            for unit in (timedelta(days=1), timedelta(hours=1))
+            if length >= unit and (length >= 2 * unit or not length % unit)
+        ),
+        timedelta(minutes=1),
+    )
     return spell_length(max(1, round(length / unit)) * unit)
 
 

@@ -27,7 +27,7 @@ _VALUES = {
 }
 _PERSON = re.compile(
     r"(^|_)(opponent|rival|team_?mate|partner|friend|killer|victim|sender|recipient|receiver|inviter|referrer|host|"
-    r"owner|leader|winner|loser|attacker|defender|player|user|member)(_?\d)?(_?(ids?|no))?$"
+    r"owner|leader|winner|loser|attacker|defender|against|vs|versus|player|user|member)(_?\d)?(_?(ids?|[gu]?uid|no))?$"
 )
 _IMAGE = r"@\dx\.\w+"  # coin@2x.png
 
@@ -59,6 +59,6 @@ def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
     # Where ids count from 1, a level is among them too. So is the number after it.
     following = (values.cast(pl.Int64, strict=False) + 1).cast(pl.String)
     chance = int(following.is_in(ids.implode()).sum()) / len(values)
-    has_their_range = share > 0.98 and len(matched) > 0.9 * len(ids)
+    has_their_range = share > 0.98 and len(matched) > max(0.9 * len(ids), 1000)
     is_named_so = share >= 0.5 and bool(_PERSON.search(words(name)))
     return is_many and (share > 4 * chance + 0.1 or has_their_range or is_named_so)

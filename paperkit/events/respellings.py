@@ -12,6 +12,7 @@ from paperkit.events.time_checks import looks_like_times
 
 _ROLES = ("player", "time", "event")
 _HEX = r"(?i)^\{?[\da-f]{8}(-?[\da-f]{4}){2,}[\da-f]*\}?$"  # a UUID or a hash, in which case never matters
+_UUID = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 _ENOUGH = 5  # names in two spellings, before that is more than chance
 
 
@@ -22,22 +23,21 @@ def shared_roles(own: Roles, main: Roles) -> list[str]:
 def follow_renames(table: Table, own: Roles, model: Table, main: Roles, journal: Journal) -> Roles:
     """The roles of a table of the same events as `model`. A column with a new name is known by its values."""
     known, shared = set(map(plain, model.columns)), shared_roles(own, main)
-    lost = [role for role in _ROLES if main[role] and role not in shared]
-    # A usual name that the other files lack is a rename. One that they have is another field, such as device_id.
-    lost = [role for role in lost if not own[role] or (plain(own[role][0]) in known and own.layout.name == "none")]
+    lost = [r for r in _ROLES if main[r] and r not in shared and not (own[r] and own.layout.name != "none")]
     if not lost or not table.height:
         return own
-    free, found = [c for c in table.columns if plain(c) not in known and [c] not in own.columns.values()], {}
+    kept = [name for role, names in own.columns.items() if role not in lost for name in names]
+    free, found = [name for name in table.columns if plain(name) not in known and name not in kept][:50], {}
     for role in sorted(lost, key=lambda role: role != "time"):
-        usual = first_values(model, main[role][0])
-        fitting = [name for name in free[:50] if _holds(role, first_values(table, name), usual)]
-        if len(fitting) == 1:
-            found[role] = [free.pop(free.index(fitting[0]))]
-    has = [role for role in _ROLES if role in found or (own[role] and role not in lost)]
-    is_alike = len(table.columns) == len(model.columns) and len(known & set(map(plain, table.columns))) + 2 >= len(
-        known
-    )
-    if len(shared) < 2 and not (len(has) > 1 and "event" in has if main["event"] else is_alike and len(shared) == 1):
+        fitting = _fitting(role, {name: first_values(table, name) for name in free}, first_values(model, main[role][0]))
+        # Failing that, a usual name will do, unless the other files have it too: then it is a field, as device_id is.
+        if chosen := fitting if len(fitting) == 1 else [name for name in own[role][:1] if name in free]:
+            found[role] = [free.pop(free.index(chosen[0]))]
+    has = {role for role in _ROLES if role in found or (own[role] and role not in lost)}
+    fields = known - {plain(name) for names in main.columns.values() for name in names}
+    is_twin = fields and fields <= set(map(plain, table.columns)) and len(table.columns) == len(model.columns)
+    is_whole = has >= {"player", "time"} and ("event" in has if main["event"] else shared)
+    if len(shared) < 2 and not is_whole and not (is_twin and shared):
         return own  # another kind of table, such as a list of players
     # With no column that could be theirs, rows have no player and are counted as dropped. They must have a time.
     for role in (role for role in ("player", "time") if role not in has and (free or own[role] or role == "time")):
@@ -46,17 +46,28 @@ def follow_renames(table: Table, own: Roles, model: Table, main: Roles, journal:
             f'{listing(table.columns)}. In a .toml description, name both columns, as in {role} = ["{main[role][0]}", '
             '"<its own>"], or leave the file out with skip_files.'
         )
-    for role, (name,) in found.items():
+    for role, (name,) in ((role, names) for role, names in found.items() if names != own[role][:1]):
         journal.repair(f"Some files call the {role} column {name!r}, and others {main[role][0]!r}. They were joined.")
-    return Roles(own.layout, own.columns | found)
+    return Roles(own.layout, own.columns | {role: names for role, names in found.items() if names != own[role][:1]})
 
 
-def _holds(role: str, values: pl.Series, usual: pl.Series) -> bool:
-    if values.is_empty() or role == "time":
-        return not values.is_empty() and looks_like_times(values)
-    if role == "player":  # two days can share no player, but their ids look alike
-        values, usual = (_shapes(each) for each in (values, usual))
-    return bool(values.is_in(usual.implode()).sum() >= 0.8 * len(values))
+def _fitting(role: str, columns: dict[str, pl.Series], usual: pl.Series) -> list[str]:
+    """Of the columns that could hold the role, by their first values, those that do so best."""
+
+    def share(values: pl.Series, among: pl.Series) -> float:
+        return int(values.is_in(among.implode()).sum()) / len(values)
+
+    filled = {name: values for name, values in columns.items() if len(values)}
+    if role == "time":  # an install time repeats
+        scores = {name: float(values.n_unique()) for name, values in filled.items() if looks_like_times(values)}
+    elif role == "player":  # two days can share no player, but their ids look alike
+        alike = {name: values for name, values in filled.items() if share(_shapes(values), _shapes(usual)) >= 0.8}
+        scores = {
+            name: share(values.str.head(1), usual.str.head(1)) + share(values, usual) for name, values in alike.items()
+        }
+    else:
+        scores = {name: found for name, values in filled.items() if (found := share(values, usual)) >= 0.8}
+    return [name for name, score in scores.items() if score >= 0.7 * max(scores.values())]
 
 
 def _shapes(ids: pl.Series) -> pl.Series:
@@ -71,10 +82,19 @@ def merge_spellings(rows: pl.LazyFrame, column: str, journal: Journal) -> pl.Laz
     lower = name.str.to_lowercase()
     key = pl.when(name.str.contains(_HEX)).then(lower.str.replace_all("[-{}]", ""))
     names = rows.select(name.unique()).collect().with_columns(key=key.otherwise(lower.str.replace(r"^0+(\d)", "$1")))
-    if (twins := names.filter(pl.col("key").is_duplicated())).is_empty():
+    twins = _twins(rows, names)
+    if column == "player" and twins.is_empty():  # a prefix can also tell two kinds of player apart, so the user decides
+        renamed = _twins(rows, names.with_columns(key=lower.str.replace(rf"^\D*?0*(\d+)$|^.*?({_UUID})$", "$1$2")))
+        if renamed["key"].n_unique() >= max(_ENOUGH, names.height / 20) and _is_at_once(renamed):
+            if not told:
+                raise PaperkitError(
+                    f"From one moment on, ids such as {listing(renamed.filter(key=renamed['key'][0])[column][:2])} "
+                    f"have another prefix. If those are one player, {advice('merge_ids')}; if two, false "
+                    "(--no-merge-ids)."
+                )
+            twins = renamed
+    if twins.is_empty():
         return rows
-    seen = {"first": pl.col("time").min(), "last": pl.col("time").max(), "files": pl.col(FILE).unique()}
-    twins = rows.join(twins.lazy(), on=column).group_by(column, "key").agg(**seen).collect().sort("first", column)
     groups, distinct = twins["key"].n_unique(), names["key"].n_unique()
     if not (told or (groups >= max(2, min(_ENOUGH, distinct / 2)) and _is_a_switch(twins, column))):
         is_mixed = names.select(((name != lower) & (name != name.str.to_uppercase())).any()).item()
@@ -93,9 +113,21 @@ def merge_spellings(rows: pl.LazyFrame, column: str, journal: Journal) -> pl.Laz
     return rows.with_columns(name.replace(changed[column], changed["earliest"]))
 
 
+def _twins(rows: pl.LazyFrame, names: pl.DataFrame) -> pl.DataFrame:
+    """The names that share a `key`, with when and where each is seen, the earliest first."""
+    column, twins = names.columns[0], names.filter(pl.col("key").is_duplicated())
+    if twins.is_empty():
+        return twins
+    seen = {"first": pl.col("time").min(), "last": pl.col("time").max(), "files": pl.col(FILE).unique()}
+    return rows.join(twins.lazy(), on=column).group_by(column, "key").agg(**seen).collect().sort("first", column)
+
+
+def _is_at_once(twins: pl.DataFrame) -> bool:
+    ends = twins.group_by("key").agg(old=pl.col("last").first(), new=pl.col("first").last())
+    return bool(ends.select(pl.col("old").quantile(0.9, "higher") < pl.col("new").quantile(0.1, "lower")).item())
+
+
 def _is_a_switch(twins: pl.DataFrame, column: str) -> bool:
     """Whether the two spellings lie on either side of one moment, or in different files."""
-    ends = twins.group_by("key").agg(old=pl.col("last").first(), new=pl.col("first").last())
-    at_once = ends.select(pl.col("old").quantile(0.9, "higher") < pl.col("new").quantile(0.1, "lower")).item()
     sides = twins.sort(column).group_by("key").agg(one=pl.col("files").first(), other=pl.col("files").last())
-    return bool(at_once) or set(sides["one"].explode()).isdisjoint(sides["other"].explode())
+    return _is_at_once(twins) or set(sides["one"].explode()).isdisjoint(sides["other"].explode())

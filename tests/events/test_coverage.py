@@ -42,6 +42,8 @@ def test_the_reference_logs_get_no_message(reference_data, caplog):
     for name in (
         "logs/dodge_the_mud.csv",
         "logs/herocoli.csv.gz",
+        "tasks/mud-churn/events.parquet",
+        "tasks/herocoli-stay/events.parquet",
         "tasks/soccer-role/events.parquet",
         "cases/month.csv.gz",
     ):
@@ -81,3 +83,30 @@ def test_a_named_cutoff_counts_the_days_that_the_log_covers(days):
     assert set(labels["player"]) == set(
         pk.churn_labels(clean, horizon="2d", cutoff="2024-03-16", active="all")["player"]
     )
+
+
+def test_an_outage_that_spares_a_few_players_is_found(days):
+    spared = days([24, 25, 26]).filter(pl.col("player").str.contains("[02468]0$"))
+    assert outages(pk.read_events(pl.concat([days(without=[24, 25, 26]), spared]))) == [(24, 3)]
+
+
+def test_a_small_log_has_outages_and_wrong_clocks_too(days):
+    rows = days(without=range(20, 25)).filter(pl.col("player") < "p036")
+    log = pk.read_events(pl.concat([rows, rows.tail(1).with_columns(pl.col("time") + timedelta(days=14))]))
+    ((start, length),) = outages(log)
+    assert (round(start), length, log.end()) == (20, 5, rows["time"].max().replace(tzinfo=UTC))
+
+
+def test_the_tail_of_a_launch_is_part_of_the_log(events, caplog):
+    visits = [
+        (f"p{n}", 1440 * day + n)
+        for day, count in enumerate([1000, 600, 20, 10, 5, 3, 3, 2, 1, 1])
+        for n in range(count)
+    ]
+    assert pk.read_events(events(*zip(*visits, strict=True))).end() == START + timedelta(days=9) and caplog.text == ""
+
+
+def test_a_description_can_say_that_the_log_is_complete(days, tmp_path):
+    days(without=[20, 21]).write_csv(tmp_path / "log.csv")
+    (tmp_path / "game.toml").write_text('path = "log.csv"\ncomplete = true')
+    assert outages(pk.read_events(tmp_path / "game.toml")) == []

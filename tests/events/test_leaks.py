@@ -19,7 +19,7 @@ def test_fields_of_other_players_ids_are_left_out(days, ids):
     rows, rng = days(), np.random.default_rng(0)
     rows = rows.with_columns(pl.Series("player", [ids.format(int(name[1:]) + 1) for name in rows["player"]]))
     others = [rows["player"].shuffle(seed) for seed in (0, 1)]
-    fields = {"opponent": others[0], "party": "[" + others[0] + ", " + others[1] + "]"}
+    fields = {"opponent": others[0], "team_mate": "[" + others[0] + ", " + others[1] + "]"}
     fields["item_id"] = pl.Series(rng.integers(1, 120, rows.height))
     log = pk.read_events(rows.with_columns(**fields))
     assert log.names("number", "category", "list") == ["level", "item_id"]

@@ -88,3 +88,36 @@ def test_ids_in_which_case_matters_stay_apart(days, caplog):
     )
     assert pk.read_events(days().with_columns(pl.col("player").replace(ids))).players.height == 300
     assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("names", "decoy"),
+    [
+        ({"time": "at"}, {"created_at": pl.lit("2024-03-01")}),
+        ({"player": "acct"}, {"device_id": "d" + pl.col("player")}),
+    ],
+)
+def test_a_new_column_with_a_usual_name_does_not_take_the_role(folder, days, names, decoy):
+    path = folder(lambda rows: rows.with_columns(**decoy).rename(names))
+    assert_frame_equal(events_of(pk.read_events(path)), events_of(pk.read_events(days())))
+
+
+@pytest.mark.parametrize("table", ["date,event,count\n2024-03-01,win,5\n", "player,favourite\np001,win\n"])
+def test_a_side_table_is_still_skipped(folder, table):
+    (path := folder(lambda rows: rows)).joinpath("side.csv").write_text(table)
+    assert list(pk.read_events(path).report["skipped_files"]) == ["side.csv"]
+
+
+def test_a_file_for_each_event_may_have_its_own_name_for_the_player(days, tmp_path):
+    for (event,), rows in days().partition_by("event", as_dict=True, include_key=False).items():
+        (rows.rename({"player": "buyer"}).drop("level") if event == "buy" else rows).write_csv(
+            tmp_path / f"{event}.csv"
+        )
+    assert pk.read_events(tmp_path).summary() == pk.read_events(days()).summary()
+
+
+def test_ids_that_gain_a_prefix_are_for_the_user_to_decide(folder):
+    path = folder(lambda rows: rows.with_columns(player="user_" + pl.col("player")))
+    with pytest.raises(pk.PaperkitError, match="another prefix"):
+        pk.read_events(path)
+    assert pk.read_events(path, merge_ids=True).players.height == 300

@@ -24,7 +24,7 @@ def game():
             for minute, event in enumerate(rng.choice(["build", "fight", "trade"], 10, p=STYLES[style])):
                 time = joined + timedelta(days=day, minutes=minute)
                 rows.append((player, time, event, round(skill + rng.normal(0, 8), 1), f"map{rng.integers(4)}"))
-    rows.append(("late", START + timedelta(days=39.5), "build", 1.0, "map0"))
+    rows.append(("late", START + timedelta(days=39), "build", 1.0, "map0"))
     frame = pl.DataFrame(rows, ["player", "time", "event", "score", "map"], orient="row")
     truth = pd.DataFrame.from_dict(truth, orient="index").rename_axis("player")
     return frame, truth.assign(even=truth["skill"] - 50, skewed=np.exp(truth["skill"] / 10))

@@ -19,9 +19,15 @@ def test_one_day_is_refused_unless_it_holds_whole_histories(saved, days, capsys,
 
 
 def test_late_rows_and_views_do_not_pass_for_history(churn, monthly, days, whole):
-    with_late_rows = pk.read_events(pl.concat([days([34]), days([2, 15]).gather_every(60)]))
+    with_late_rows = pk.read_events(pl.concat([days([34]), days(range(25)).gather_every(200)]))
     last_week = whole.since(whole.players.with_columns(cutoff=whole.end() - timedelta(days=7)))
-    for log in (with_late_rows, last_week, pk.read_events(days(range(28, 35))), pk.read_events(days([0, 1]))):
+    for log in (
+        with_late_rows,
+        last_week,
+        pk.read_events(days(range(28, 35))),
+        pk.read_events(days([0, 1])),
+        pk.read_events(days([*range(10), 34])),
+    ):
         for method in (churn.predict, churn.explain, churn.predict_candidates, churn.attribute, monthly.segment):
             with pytest.raises(pk.PaperkitError, match="taken for new"):
                 method(log)
@@ -32,6 +38,8 @@ def test_a_selection_an_earlier_moment_and_a_sliding_window_are_long_enough(chur
     pd.testing.assert_frame_equal(churn.predict(whole.select(["p007"])), everyone.loc[["p007"]], atol=1e-5)
     assert len(churn.predict(whole, "2024-03-16")) == days(range(15))["player"].n_unique()
     assert len(churn.predict(pk.read_events(days(range(7, 35))))) > 280
+    burst = pl.concat(days([34]).with_columns(pl.col("player") + str(copy)) for copy in range(60))
+    assert len(churn.predict(pk.read_events(pl.concat([days(range(7, 35)), burst])).select(["p007", "p0071"]))) > 0
     assert caplog.text == ""
 
 
