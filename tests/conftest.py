@@ -16,7 +16,16 @@ ROOT = Path(__file__).parents[1]
 mpl.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("quick")
-LONGEST = ("test_notebooks.py", "test_real_log.py", "test_manual.py", "test_faults.py", "test_claims.py", "players")
+LONGEST = (
+    "test_notebooks.py",
+    "players",
+    "test_real_log.py",
+    "test_manual.py",
+    "test_runs.py",
+    "test_round_trips.py",
+    "test_faults.py",
+    "test_claims.py",
+)
 
 
 def pytest_configure(config):
@@ -25,9 +34,12 @@ def pytest_configure(config):
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Long files first, so that the workers end together."""
+    """Tests that share fitted models stay in one worker. The long groups go first, so that the workers end together."""
     items.sort(key=lambda item: [name not in item.path.parts for name in LONGEST])
+    for item in (item for item in items if not item.get_closest_marker("slow")):
+        item.add_marker(pytest.mark.xdist_group("players" if item.path.parent.name == "players" else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

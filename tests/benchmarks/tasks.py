@@ -92,7 +92,7 @@ def segments(data, folder):
                 row |= paperkit(work, "fit", log, "--out", work / "model", "--seed", seed)
                 for column, count in {"ari": ("--segments", truth.nunique()), "chosen_ari": ()}.items():
                     paperkit(work, "segment", work / "model", log, "--out", work / "out.parquet", *count)
-                    found = pd.read_parquet(work / "out.parquet").set_index("player")["segment"]
+                    found = pd.read_parquet(work / "out.parquet").set_index("player")["segment"].rename(str)
                     both = found.index.intersection(truth.dropna().index)
                     row[column] = adjusted_rand_score(truth[both], found[both])
             rows.append(row | {"chosen": found.nunique()})

@@ -45,7 +45,9 @@ def simulated_description(settings: Simulation) -> Path:
 
 
 def simulated_log(settings: Simulation) -> EventLog:
-    return read_events(simulated_description(settings))
+    log = read_events(simulated_description(settings))
+    log.has_integer_ids = False  # as in `simulated_truth`
+    return log
 
 
 def simulated_truth(settings: Simulation) -> pl.DataFrame:
