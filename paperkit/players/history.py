@@ -25,6 +25,7 @@ class History:
     usual: float  # events in a step
     start: float
     end: float
+    is_lower_bound: bool = False  # as for a model of format 1
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
@@ -54,13 +55,16 @@ class History:
                 "with --whole-histories (whole_histories=True)."
             )
 
+    @property
+    def span(self) -> timedelta:
+        return timedelta(seconds=self.end - self.start + self.step)
+
     def check_is_enough_for(self, log: EventLog) -> None:
-        if (
-            self.length < _YOUNG
-            and (found := self.from_times(*_by_hour(log._everyone())).length) > _LONGER * self.length
-        ):
+        if self.is_lower_bound or self.span >= _YOUNG:
+            return
+        if (found := self.from_times(*_by_hour(log._everyone())).length) > _LONGER * self.span:
             raise Unsupported(
-                f"This predictor learnt from {spell_roughly(self.length)} of history, and cannot judge players "
+                f"This predictor learnt from {spell_roughly(self.span)} of history, and cannot judge players "
                 f"with {spell_roughly(found)}. Learn again from labels with a later cutoff, or predict from their "
                 "cutoff with --as-of (as_of=)."
             )

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -261,6 +261,7 @@ class PlayerModel:
         else:  # format 1 knows its training log only by each player's last event
             schema = Schema.from_format_1(stored["schema"], tokenizer.session_gap)
             history = History.from_times(seen.microseconds / 1e6, np.ones(len(seen.players)))
+            history = replace(history, is_lower_bound=True)
             segmentation = segmentation.recounted([], len(seen.players))
         model._state = Fitted(schema, viewer, Space.load(folder), segmentation, seen, history)
         return model

@@ -5,8 +5,10 @@ import shutil
 
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import paperkit as pk
+from paperkit import store
 from paperkit.players.schema import Schema
 from tests.released.stored import ANSWERS, HERE, RUNS, answers, open_run
 
@@ -64,3 +66,14 @@ def test_a_format_1_predictor_is_saved_again_whole(saved, tmp_path):
     pk.load(saved / "predictors/observe").save(tmp_path)
     assert json.loads((tmp_path / "predictor.json").read_text())["format"] == 2
     assert_same(pk.load(tmp_path).explain(log), saved / "answers/predictors/observe/explain.parquet")
+
+
+def test_a_format_1_predictor_of_loyal_players_still_scores_a_long_log(saved, tmp_path):
+    folder = shutil.copytree(saved / "predictors/text", tmp_path / "predictor")
+    arrays = load_file(folder / "arrays.safetensors")
+    arrays["seen/microseconds"][:] = arrays["seen/microseconds"].max()  # all were last seen on one day
+    save_file(arrays, folder / "arrays.safetensors")
+    (folder / "entry.json").unlink()
+    store.seal(folder)
+    explained = pk.load(folder).explain(pk.read_events(saved / "events.parquet"))
+    assert_same(explained, saved / "answers/predictors/text/explain.parquet")
