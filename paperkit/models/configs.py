@@ -18,6 +18,8 @@ class LongformerShape:
     dropout: float = 0.1
     init_sd: float = 0.02
     residual_scale: float = 1.0  # shrinks the first weights that write to the residual stream
+    mimetic: bool = False  # start from weights that look at neighbours and copy them, with frozen positions
+    span: int | None = None  # how many of a player's last tokens their embedding covers; None is one block
 
     def __str__(self) -> str:
         return f"{counted(self.layers, 'layer')} × {self.width}"
@@ -33,6 +35,7 @@ class StructformerShape:
     category_width: int = 32
     dropout: float = 0.1
     pre_norm: bool = False  # normalise each branch's input, and not the sum after it
+    sinusoidal: bool = False  # positions start as sinusoids that are as loud as the events, and not as faint noise
 
     def __str__(self) -> str:
         return f"{counted(self.layers, 'layer')} × {self.width}"
@@ -44,6 +47,7 @@ class MLPShape:
     width: int = 512
     positions: int = 512  # it reads the same events as the Transformer
     category_width: int = 32
+    length: bool = False  # a control: it is also told the number of events, which a mean hides
 
     def __str__(self) -> str:
         return "-".join(map(str, self.hidden))

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import LongformerConfig, LongformerForMaskedLM
 from transformers.utils import logging
 
+from paperkit.models import mimetic
 from paperkit.models.attention import attend, attend_from_cls, uses_fused_kernel
 from paperkit.models.configs import LongformerShape
 from paperkit.models.dropout import dropout
@@ -61,6 +62,8 @@ class Longformer(nn.Module):
         for layer in stock.longformer.encoder.layer:
             for branch in (layer.attention.output, layer.output):
                 branch.dense.weight.data *= shape.residual_scale
+        if shape.mimetic:
+            mimetic.initialise_longformer(stock)
         return cls(stock)
 
     @classmethod
@@ -75,6 +78,11 @@ class Longformer(nn.Module):
     @property
     def block(self) -> int:
         return int(self.config.max_position_embeddings) - PAD - 1
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """For Muon. The global attention's are left out: a gradient from one row a block has too low a rank."""
+        layers = self.stock.longformer.encoder.named_parameters()
+        return [weight for name, weight in layers if weight.ndim == 2 and "_global" not in name]
 
     def forward(self, ids: Tensor, lengths: np.ndarray, masked: np.ndarray) -> Tensor:
         """Logits (M, vocabulary) at the M masked rows only."""

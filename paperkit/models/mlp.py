@@ -14,13 +14,22 @@ class MLP(nn.Module):
     def __init__(self, shape: MLPShape, features: Features, outputs: int) -> None:
         super().__init__()
         self.tokens = EventTokens(features, shape.category_width, shape.width)
+        self.length = nn.Linear(1, shape.width) if shape.length else None
         layers = (nn.Linear(*sizes) for sizes in pairwise((shape.width, *shape.hidden)))
         self.hidden = nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
         self.head = nn.Linear(shape.hidden[-1], outputs)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """For Muon."""
+        return [weight for weight in self.hidden.parameters() if weight.ndim == 2]
 
     def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray) -> Tensor:
         """(B, outputs). W is linear, so the mean of the tokens is the token of A's mean: W runs on B rows, not N."""
         A = self.tokens.matrix(categories, numbers)
         session = to_device(np.repeat(np.arange(len(lengths)), lengths), A.device)
         sums = A.new_zeros(len(lengths), A.shape[1]).index_add(0, session, A)
-        return self.head(self.hidden(self.tokens.W(sums / to_device(lengths, A.device)[:, None])))
+        counts = to_device(lengths, A.device)[:, None]
+        x = self.tokens.W(sums / counts)
+        if self.length:
+            x = x + self.length(counts.to(A.dtype).log() / 2 - 1)  # from -1 to 2 at 400 events
+        return self.head(self.hidden(x))

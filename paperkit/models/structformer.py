@@ -3,6 +3,8 @@
 A batch is its sessions' events end to end, (N, ...). Sessions are padded only for attention.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from paperkit.models.attention import attend, attend_from_cls
 from paperkit.models.configs import Features, StructformerShape
 from paperkit.models.dropout import dropout
 from paperkit.models.event_tokens import EventTokens
+from paperkit.models.mimetic import frequencies, reserve_for_positions
 from paperkit.models.packing import LengthGroups, compute_dtype, in_slabs, round_up, to_device
 from paperkit.tokenizers.arrays import spans
 
@@ -75,6 +78,14 @@ class Structformer(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.head = nn.Linear(shape.width, outputs)
+        if shape.sinusoidal:
+            layers: Any = self.layers
+            writers = [self.tokens.W.weight, *(part.weight for layer in layers for part in (layer.out, layer.down))]
+            reserve_for_positions(self.positions.weight, frequencies(shape.width, shape.heads), 1.0, writers)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """For Muon."""
+        return [weight for weight in self.layers.parameters() if weight.ndim == 2]
 
     def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray, gates: Tensor | None = None) -> Tensor:
         """(B, outputs), from the events of B sessions with these lengths. `gates` are those of `EventTokens`."""

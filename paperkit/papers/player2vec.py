@@ -7,7 +7,7 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape
 from paperkit.tokenizers.datasets import Documents, prepare_documents
 from paperkit.training.masking import whole_documents
-from paperkit.training.spec import MaskedTokens, Optimisation, Preset, PresetInt, RunSpec
+from paperkit.training.spec import MaskedTokens, Optimisation, PresetInt, RunSpec, prevails
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,11 +18,13 @@ class Player2Vec:
     seeds: tuple[int, ...]
     rates: dict[str, float] = field(default_factory=dict)  # of the sizes that need one of their own
     validation: float = 0.33
+    tune: float = 0.0  # of the training players, to choose the checkpoint; the paper keeps its last weights
     values_per_field: int = 5000
     step_tokens: int | None = None  # fill each step to this many tokens, however short a log's documents are
     most_events: int | None = None  # a larger log is sampled by player
     scored: int | None = None
     map_players: int = 10_000
+    resampled_players: int = 10_000  # of those, whose clusters notebook 06 finds again for each seed and control
     components: int = 50
     clusters: int = 8
 
@@ -36,24 +38,22 @@ class Player2Vec:
         return list(self.sizes)[-1]
 
     def prepare(self, log: EventLog) -> Documents:
-        return prepare_documents(log, self.validation, values_per_field=self.values_per_field)
+        return prepare_documents(log, self.validation, self.tune, values_per_field=self.values_per_field)
 
     def spec(self, documents: Documents, size: str, seed: int) -> RunSpec:
         shape = self.sizes[size]
         optimisation = self.optimisation
-        if size in self.rates and _prevails(self.rates[size], optimisation.rate):
+        if size in self.rates and prevails(self.rates[size], optimisation.rate):
             optimisation = replace(optimisation, rate=self.rates[size])
-        if self.step_tokens and _prevails(self.step_tokens, optimisation.batch):
+        if self.step_tokens and prevails(self.step_tokens, optimisation.batch):
             mean_block = whole_documents(documents, "fit").cut(shape.block - 1).lengths.mean()
             optimisation = replace(optimisation, batch=max(1, round(self.step_tokens / mean_block)))
+        optimisation = optimisation.for_tune_size(
+            whole_documents(documents, "tune").lengths.sum().item() // self.objective.passage
+        )
         return RunSpec(
             name=size, data=documents.name, model=shape, objective=self.objective, optimisation=optimisation, seed=seed
         )
-
-
-def _prevails(special: float, general: float) -> bool:
-    """A profile's special setting gives way to a general one that the user has set."""
-    return isinstance(general, Preset) or not isinstance(special, Preset)
 
 
 PAPER = Player2Vec(

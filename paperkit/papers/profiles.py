@@ -29,18 +29,20 @@ class Profile:
     sweeps: Sweeps = field(default_factory=Sweeps)
 
 
-def _longformers(*sizes: tuple[int, int, int, int]) -> dict[str, LongformerShape]:
-    """From (layers, heads, width, block). Narrow first windows and a wide start get a small model off its plateau."""
+def _longformers(*sizes: tuple[int, int, int, int], span: int) -> dict[str, LongformerShape]:
+    """From (layers, heads, width, block). Narrow first windows and a mimetic start get it off its plateau."""
     return {
         name: LongformerShape(
             layers=layers,
             heads=heads,
             width=width,
             block=block,
-            windows=(4, 8, 16, 32),
+            windows=(4, 16) if layers < 3 else (4, 8, 32),  # the last one has to reach the neighbouring events
             dropout=0.0,
             init_sd=round(0.7 / width**0.5, 3),
             residual_scale=0.2,
+            mimetic=True,
+            span=span,
         )
         for name, (layers, heads, width, block) in zip(player2vec.PAPER.sizes, sizes, strict=True)
     }
@@ -54,37 +56,39 @@ def _networks(narrow: int, wide: int, positions: int) -> dict[str, StructformerS
         if isinstance(shape, MLPShape):
             return replace(shape, width=wide, hidden=tuple(size * 2 * wide // 512 for size in shape.hidden))
         width = wide if shape.width == 512 else narrow
-        return replace(shape, width=width, heads=max(1, shape.heads // 2), feed_forward=2 * wide, dropout=0.0)
+        heads = max(1, shape.heads // 2)
+        return replace(shape, width=width, heads=heads, feed_forward=2 * wide, dropout=0.0, sinusoidal=True)
 
     return {name: scale(shape) for name, shape in structformer.PAPER.networks.items()}
 
 
 _LAPTOP_TEXT = Optimisation(
-    rate=PresetFloat(2e-3),
+    optimiser="muon",
+    rate=PresetFloat(4e-3),
     decay=0.01,
+    beta2=0.98,
+    max_grad_norm=1.0,
     batch=PresetInt(4),
     epochs=PresetInt(100),
-    most_steps=PresetInt(3000),
+    most_steps=PresetInt(1800),
     warmup=0.03,
-    cooldown=0.4,
-    evaluations=12,
-    curve_samples=32,
+    cooldown=0.6,
+    evaluations=25,
+    curve_samples=16,
+    tune_samples=80,
     cpu_threads=1,
 )
-_LAPTOP_SESSIONS = Optimisation(
-    rate=2e-3,
-    decay=0.0,
-    batch=64,
+_LAPTOP_SESSIONS = replace(
+    _LAPTOP_TEXT,
+    batch=PresetInt(64),
     epochs=PresetInt(24),
-    most_steps=PresetInt(560),
-    schedule="plateau",
-    patience=1,
-    lowest_rate=2e-5,
+    most_steps=PresetInt(500),
     precision="fp32",  # these are too narrow to gain from bf16
-    evaluations=8,
-    curve_samples=1000,
-    cpu_threads=1,
+    curve_samples=400,
+    tune_samples=2000,
 )
+_MLPS = [name for name in structformer.PAPER.networks if name.startswith("MLP")]
+_WIDE_TRANSFORMERS = [f"Structformer-{size}" for size in ("Medium", "Large", "XLarge")]
 
 _MONTH = Simulation(players=3000, days=30, sessions=6)  # long enough for a week's churn and its backtest
 
@@ -93,22 +97,25 @@ LAPTOP = Profile(
     replace(
         player2vec.PAPER,
         population=Simulation(players=2000, days=15, sessions=12.5),
-        sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512)),
+        sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512), span=4096),
         optimisation=_LAPTOP_TEXT,
-        # At the others' rate its training loss stalls or jumps on some logs.
-        rates={"player2vec-large": PresetFloat(1e-3)},
+        rates={"player2vec-medium": PresetFloat(2.5e-3), "player2vec-large": PresetFloat(2e-3)},  # lower with width
+        tune=0.1,
         seeds=(0, 1, 2),
         values_per_field=200,
         step_tokens=PresetInt(1024),
         most_events=1_500_000,
         scored=400,
         map_players=2000,
+        resampled_players=1000,
     ),
     replace(
         structformer.PAPER,
         population=Simulation(players=18_000, days=30, sessions=3),
         networks=_networks(narrow=32, wide=64, positions=64),
         optimisation=_LAPTOP_SESSIONS,
+        rates=dict.fromkeys(_WIDE_TRANSFORMERS, PresetFloat(3e-3)) | dict.fromkeys(_MLPS, PresetFloat(1e-2)),
+        batches=dict.fromkeys(_MLPS, PresetInt(256)),  # an MLP needs more sessions, and each costs it little
         trees=TreeSearch(trials=8),
         regressors=("LightGBM", "MLP-Small", "Structformer-Small"),
         values_per_field=200,
@@ -117,7 +124,7 @@ LAPTOP = Profile(
     ),
     tasks=Budget(_MONTH, most_events=1_000_000),
     players=Budget(_MONTH),
-    sweeps=Sweeps(training=0.5, minutes=0.25),
+    sweeps=Sweeps(training=0.5, minutes=1.0),
 )
 
 _MOMENT = Budget(Simulation(players=400, days=30, sessions=3, activities=6), most_events=60_000, minutes=0.01)
@@ -127,8 +134,10 @@ SMOKE = Profile(
     replace(
         LAPTOP.player2vec,
         population=Simulation(players=200, days=15, sessions=4, activities=6),
-        sizes=_longformers((1, 1, 16, 32), (2, 2, 16, 64), (3, 2, 32, 128)),
-        optimisation=replace(_LAPTOP_TEXT, most_steps=PresetInt(12), precision="fp32", evaluations=3, curve_samples=8),
+        sizes=_longformers((1, 1, 16, 32), (2, 2, 16, 64), (3, 2, 32, 128), span=256),
+        optimisation=replace(
+            _LAPTOP_TEXT, most_steps=PresetInt(12), precision="fp32", evaluations=3, curve_samples=8, tune_samples=8
+        ),
         seeds=(0,),
         step_tokens=PresetInt(512),
         most_events=30_000,

@@ -1,6 +1,6 @@
 """Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md the inferred."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
 from paperkit.models.configs import MLPShape, StructformerShape
 from paperkit.tokenizers.datasets import Sessions, prepare_sessions
-from paperkit.training.spec import Optimisation, PresetInt, RunSpec, SessionCount, TreeSearch
+from paperkit.training.spec import Optimisation, PresetInt, RunSpec, SessionCount, TreeSearch, prevails
 
 TREES = "LightGBM"
 _FEWEST_SESSIONS = 20  # in validation; with fewer, one session moves accuracy by over five points
@@ -24,6 +24,8 @@ class BehaviorStructformer:
     optimisation: Optimisation
     trees: TreeSearch
     seeds: tuple[int, ...]
+    rates: dict[str, float] = field(default_factory=dict)  # of the networks that need one of their own
+    batches: dict[str, int] = field(default_factory=dict)  # likewise
     regressors: tuple[str, ...] | None = None  # None is every model
     validation: float = 0.1
     tune: float = 0.1
@@ -71,10 +73,19 @@ class BehaviorStructformer:
         return list(self.regressors) if task == "regression" and self.regressors else [TREES, *self.networks]
 
     def spec(self, sessions: Sessions, objective: SessionCount, model: str, seed: int) -> RunSpec:
-        shape, optimisation = (self.trees, None) if model == TREES else (self.networks[model], self.optimisation)
+        shape = self.trees if model == TREES else self.networks[model]
+        optimisation = None if model == TREES else self._optimisation(sessions, model)
         return RunSpec(
             name=model, data=sessions.name, model=shape, objective=objective, optimisation=optimisation, seed=seed
         )
+
+    def _optimisation(self, sessions: Sessions, model: str) -> Optimisation:
+        optimisation = self.optimisation
+        if model in self.rates and prevails(self.rates[model], optimisation.rate):
+            optimisation = replace(optimisation, rate=self.rates[model])
+        if model in self.batches and prevails(self.batches[model], optimisation.batch):
+            optimisation = replace(optimisation, batch=self.batches[model])
+        return optimisation.for_tune_size(len(sessions.tokens.in_split("tune")))
 
 
 PAPER = BehaviorStructformer(

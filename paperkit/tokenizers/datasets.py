@@ -65,8 +65,8 @@ def prepare_histories(log: EventLog, tune: float) -> Histories:
     return Histories(_prepare(log, HistoryTokenizer.fit, 0.0, tune, {}))
 
 
-def prepare_documents(log: EventLog, validation: float, **options: Any) -> Documents:
-    return Documents(_prepare(log, TextTokenizer.fit, validation, 0.0, options))
+def prepare_documents(log: EventLog, validation: float, tune: float = 0.0, **options: Any) -> Documents:
+    return Documents(_prepare(log, TextTokenizer.fit, validation, tune, options))
 
 
 def prepare_sessions(log: EventLog, validation: float, tune: float, **options: Any) -> Sessions:

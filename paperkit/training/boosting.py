@@ -23,7 +23,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
     features = partial(field_aggregates if spec.model.fields else event_counts, sessions.tokens, sessions.tokenizer)
     fitting, tuning = ((features(samples[split]), targets[samples[split]]) for split in ("fit", "tune"))
     classes = len(cuts) + 1 if cuts else 0
-    booster, search = trees.search(fitting, tuning, classes, trials, spec.seed, lambda n: report(n / trials))
+    booster, search = trees.search(fitting, tuning, classes, trials, spec.seed, lambda n: report(n / (trials + 1)))
     (folder / "model.txt").write_text(booster.model_to_string(), encoding="utf-8")
     sessions.tokenizer.save(folder)
     record: dict[str, Any] = {"search": search, "curve": []}

@@ -13,7 +13,7 @@ from paperkit.models.configs import Features, MLPShape, StructformerShape
 from paperkit.models.mlp import MLP
 from paperkit.models.packing import to_device
 from paperkit.models.structformer import Structformer
-from paperkit.tokenizers.arrays import spans
+from paperkit.tokenizers.arrays import offsets_of, spans
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.training.batching import chunks, fixed_subset, jittered
@@ -24,6 +24,7 @@ from paperkit.training.teams import Team
 from paperkit.training.weights import save_weights
 
 _SCORED_TOGETHER = 128  # sessions
+_GAP = 0  # the column of the seconds since the previous event
 
 
 def features_of(tokenizer: StructuredTokenizer) -> Features:
@@ -78,9 +79,18 @@ class Engagement:
     def _inputs(self, samples: np.ndarray, jitter: float = 0.0, epoch: int = 0) -> tuple[np.ndarray, ...]:
         tokens, lengths = self.sessions.tokens, self.lengths[samples]
         rows = spans(tokens.offsets[samples], lengths)
-        if reach := np.inf if self.objective.shuffled else jitter:  # after the cut, so that the events stay the same
-            rows = rows[jittered(lengths, reach, np.random.default_rng([epoch, samples[0]]))]
-        return tokens["categories"][rows], tokens["numbers"][rows], lengths
+        if not (jitter or self.objective.shuffled):
+            return tokens["categories"][rows], tokens["numbers"][rows], lengths
+        rng = np.random.default_rng([epoch, samples[0]])
+        moved = rows[jittered(lengths, np.inf if self.objective.shuffled else jitter, rng)]  # the same events
+        numbers = tokens["numbers"][moved]
+        if self.objective.shuffled:
+            # An event's own gap tells what came before it, and the first event has none. So the gaps are shuffled
+            # apart from the events, and the missing one stays first.
+            firsts = offsets_of(lengths)[:-1]
+            later = np.delete(rows, firsts)[jittered(lengths - 1, np.inf, rng)]
+            numbers[:, _GAP] = tokens["numbers"][np.insert(later, firsts - np.arange(len(firsts)), rows[firsts]), _GAP]
+        return tokens["categories"][moved], numbers, lengths
 
     def _predict(self, categories: np.ndarray, numbers: np.ndarray, lengths: np.ndarray) -> Tensor:
         return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()

@@ -14,6 +14,7 @@ from paperkit.training.batching import prefetched, shuffled_steps
 from paperkit.training.checkpoints import Checkpoints
 from paperkit.training.devices import autocast
 from paperkit.training.gradients import Gradients
+from paperkit.training.muon import add_muon
 from paperkit.training.spec import Optimisation
 from paperkit.training.task import Batch, ScoredTask, Task
 from paperkit.training.teams import ALONE, Team
@@ -42,9 +43,7 @@ class Loop:
         self.task, self.settings, self.device, self.dtype, self.team = task, settings, device, dtype, team
         self.gradients = Gradients(task, settings.batch, device, dtype, team)
         self.scaler, self.gather = self.gradients.scaler, self.gradients.gather
-        self.optimiser = torch.optim.AdamW(
-            task.model.parameters(), settings.rate, weight_decay=settings.decay, fused=True
-        )
+        self.optimiser = _optimiser(task.model, settings)
         self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(
             self.optimiser, factor=0.1, patience=settings.patience, min_lr=settings.lowest_rate
         )
@@ -68,7 +67,7 @@ class Loop:
             done.losses.append(self.update(micro_batches, ramp := settings.ramp(done.step, steps)))
             report(done.step / steps)
             if done.step in checks:
-                self._evaluate(done, ramp)
+                self._evaluate(done, ramp, done.step == steps)
             if done.has_diverged:
                 break
             if checkpoints and checkpoints.is_due:
@@ -83,6 +82,9 @@ class Loop:
         """One step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
         mean = self.gradients.compute(batches)
         group = self.optimiser.param_groups[0]
+        if self.settings.max_grad_norm:
+            self.scaler.unscale_(self.optimiser)
+            torch.nn.utils.clip_grad_norm_(group["params"], self.settings.max_grad_norm, foreach=True)
         scheduled = group["lr"]
         group["lr"] = ramp * scheduled
         self.scaler.step(self.optimiser)
@@ -95,12 +97,12 @@ class Loop:
         with torch.no_grad(), autocast(self.device, self.dtype):
             return cast(ScoredTask, self.task).score(split, most)
 
-    def _evaluate(self, done: Progress, ramp: float) -> None:
+    def _evaluate(self, done: Progress, ramp: float, is_last: bool) -> None:
         most, held_out = self.settings.curve_samples, getattr(self.task, "held_out", ())
         rate = self.optimiser.param_groups[0]["lr"] * ramp
         point = {"step": done.step, "rate": rate, "train_loss": torch.stack(done.losses).mean().item()}
-        if "tune" in held_out:
-            point["tune_loss"] = self.score("tune", most)["loss"]
+        if "tune" in held_out and (is_last or (len(done.curve) + 1) % self.settings.tune_every == 0):
+            point["tune_loss"] = self.score("tune", self.settings.tune_samples or most)["loss"]
         if "validation" in held_out:
             scores = self.score("validation", most)
             point["validation"] = {k: v for k, v in scores.items() if not isinstance(v, np.ndarray)}
@@ -111,7 +113,7 @@ class Loop:
         if point.get("tune_loss", math.inf) < done.best_loss:
             done.best, done.best_loss = deepcopy(self.task.model.state_dict()), point["tune_loss"]
             done.kept_step = done.step
-        if self.settings.schedule == "plateau":
+        if self.settings.schedule == "plateau" and ("tune_loss" in point or "tune" not in held_out):
             self.plateau.step(point.get("tune_loss", point["train_loss"]))
 
     def _state(self, done: Progress) -> dict[str, Any]:
@@ -143,3 +145,11 @@ class Loop:
         done = Progress(**state["progress"])
         done.losses = [loss.to(self.device) for loss in done.losses]
         return done
+
+
+def _optimiser(model: Any, settings: Optimisation) -> torch.optim.AdamW:
+    betas = (0.9, settings.beta2)
+    adamw = torch.optim.AdamW(model.parameters(), settings.rate, betas, weight_decay=settings.decay, fused=True)
+    if settings.optimiser == "muon" and hasattr(model, "hidden_matrices"):
+        add_muon(adamw, model.hidden_matrices())
+    return adamw

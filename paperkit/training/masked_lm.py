@@ -30,8 +30,6 @@ _SCORED_TOGETHER = 4096  # tokens
 
 
 class MaskedLM:
-    held_out = ("validation",)  # the paper keeps the last weights
-
     def __init__(
         self,
         documents: Documents,
@@ -45,6 +43,8 @@ class MaskedLM:
         self.model = Longformer.build(shape, documents.tokenizer.tokenizer.get_vocab_size()).to(device)
         self.blocks = whole_documents(documents, "fit").cut(shape.block - 1)
         self.samples = len(self.blocks)
+        # The paper has no tune players, and keeps the last weights.
+        self.held_out = ("tune", "validation") if len(documents.tokens.in_split("tune")) else ("validation",)
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))

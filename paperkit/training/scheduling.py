@@ -34,7 +34,7 @@ def train_in_turn(specs: list[RunSpec], trainer: Trainer) -> None:
 
 
 def train_in_workers(specs: list[RunSpec], trainer: Trainer, title: str) -> None:
-    specs = sorted(specs, key=lambda spec: (spec.seed, -_cost(spec)))  # a mix of sizes early, and short runs last
+    specs = sorted(specs, key=_cost, reverse=True)  # short runs last, so that the workers finish together
     workers = min(len(specs), loky.cpu_count(), _MOST_WORKERS)
     threads = str(loky.cpu_count() // workers)
     environment = {"PAPERKIT_HOME": str(store.home()), "OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads}
@@ -90,4 +90,5 @@ class _Progress:
 
 
 def _cost(spec: RunSpec) -> float:
-    return 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
+    step = 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
+    return step * (getattr(spec.optimisation, "most_steps", None) or 1000)

@@ -1,6 +1,6 @@
 """A run as plain data, so that it trains the same in a cell and in another process."""
 
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from typing import Any, Literal
 
 from paperkit import store
@@ -54,14 +54,22 @@ class PresetInt(int, Preset): ...
 class PresetFloat(float, Preset): ...
 
 
+def prevails(special: float, general: float) -> bool:
+    """A profile's setting for one model gives way to a general one that the user has set."""
+    return isinstance(general, Preset) or not isinstance(special, Preset)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Optimisation:
-    """AdamW. A step takes `batch` × `accumulation` samples. Training ends after `epochs` or `most_steps`."""
+    """A step takes `batch` × `accumulation` samples. Training ends after `epochs` or `most_steps`."""
 
     rate: float
     decay: float
     batch: int
     epochs: int | None
+    optimiser: Literal["adamw", "muon"] = "adamw"  # Muon takes the hidden layers' matrices, and leaves AdamW the rest
+    beta2: float = 0.999  # AdamW's
+    max_grad_norm: float | None = None  # a longer gradient is clipped to this
     accumulation: int = 1
     most_steps: int | None = None
     schedule: Literal["constant", "plateau"] = "constant"
@@ -72,6 +80,8 @@ class Optimisation:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     evaluations: int = 100
     curve_samples: int | None = None  # scored at each evaluation; None is all
+    tune_samples: int | None = None  # choose the checkpoint on this many, in place of `curve_samples`
+    tune_every: int = 1  # evaluations between two such scores; the last evaluation always has one
     cpu_threads: int | None = None  # 1 lets small runs go side by side
 
     def __post_init__(self) -> None:
@@ -88,6 +98,12 @@ class Optimisation:
             return self.most_steps or 0
         steps = self.epochs * -(-samples // (self.batch * self.accumulation))
         return min(steps, self.most_steps or steps)
+
+    def for_tune_size(self, samples: int) -> "Optimisation":
+        """A large tune split is scored less often, so that it costs what the curve does. Small logs overfit sooner."""
+        if not (self.tune_samples and self.curve_samples):
+            return self
+        return replace(self, tune_every=max(1, min(samples, self.tune_samples) // self.curve_samples))
 
     def ramp(self, step: int, steps: int) -> float:
         """The factor on the scheduled rate at a step, counted from 1."""

@@ -22,7 +22,8 @@ class Task(Protocol):
     """A model, its data and its objective.
 
     One whose samples' losses depend on each other sets `is_divisible = False`. Its batches then stay whole, and it
-    shares their work among a team itself.
+    shares their work among a team itself. Muon trains what the model's `hidden_matrices()` returns; a model without
+    that method is left to AdamW.
     """
 
     @property

@@ -1,13 +1,17 @@
 import math
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from paperkit import PaperkitError
+from paperkit.tokenizers.arrays import offsets_of, owners_of, spans
 from paperkit.training.batching import shuffled_steps
 from paperkit.training.devices import pick_device, pick_dtype
 from paperkit.training.loop import Loop
+from paperkit.training.muon import add_muon
 from paperkit.training.networks import build_task
 from paperkit.training.task import Batch
 
@@ -67,7 +71,8 @@ class Scripted:
 
 
 def run(spec_of, task, steps, **changes):
-    settings = spec_of("MLP-Small", epochs=steps, most_steps=steps, evaluations=steps, **changes).optimisation
+    plain = {"epochs": steps, "most_steps": steps, "evaluations": steps, "warmup": 0, "cooldown": 0, "decay": 0}
+    settings = spec_of("MLP-Small", **plain | changes).optimisation
     return Loop(task, settings, CPU, torch.float32).run(0, lambda share: None)
 
 
@@ -115,3 +120,61 @@ def test_an_absent_device_is_named(monkeypatch):
     monkeypatch.setenv("PAPERKIT_DEVICE", "tpu")
     with pytest.raises(PaperkitError, match="PAPERKIT_DEVICE is 'tpu'"):
         pick_device()
+
+
+def test_a_large_tune_split_is_scored_less_often_and_always_at_the_end(spec_of):
+    settings = spec_of("MLP-Small", curve_samples=10, tune_samples=30).optimisation
+    assert [settings.for_tune_size(n).tune_every for n in (0, 19, 20, 1000)] == [1, 1, 2, 3]
+    curve = run(spec_of, Scripted(tune=[3, 2, 1]), 7, tune_every=3)["curve"]
+    assert [point["step"] for point in curve if "tune_loss" in point] == [3, 6, 7]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_long_gradient_is_clipped_after_any_loss_scaling(spec_of, dtype):
+    loop = loop_of(spec_of("MLP-Small", max_grad_norm=1e-3), dtype)
+    step(loop, 8)
+    assert torch.nn.utils.get_total_norm(gradients(loop)).item() == pytest.approx(1e-3, rel=0.01)
+
+
+def test_a_step_that_overflows_moves_no_weight(spec_of):
+    loop = loop_of(spec_of("Structformer-Small"), torch.float16)
+    before = [weight.clone() for weight in loop.task.model.parameters()]
+    loop.task.model.head.weight.register_hook(lambda gradient: gradient * torch.inf)
+    step(loop, 8)
+    assert all(map(torch.equal, before, loop.task.model.parameters()))
+
+
+def test_muon_moves_matrices_as_torchs_does_and_the_rest_as_adamw():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((8, 24), (24, 8), (8, 8), (5,))]
+    theirs, settings = deepcopy(ours), {"lr": 0.1, "weight_decay": 0.1}
+    optimisers = (
+        torch.optim.AdamW(ours, **settings),
+        torch.optim.Muon(theirs[:3], momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(theirs[3:], **settings),
+    )
+    add_muon(optimisers[0], ours[:3])
+    for _ in range(3):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)  # theirs is in bf16
+
+
+def test_the_shuffled_control_hides_which_gap_was_whose(spec_of):
+    spec = spec_of("Structformer-Small")
+    task = build_task(replace(spec, objective=replace(spec.objective, shuffled=True)), CPU)
+    tokens = task.sessions.tokens
+    places = np.arange(tokens.offsets[-1], dtype=np.float32)
+    task.sessions.tokens.arrays["numbers"] = np.stack([places, places], axis=1)  # the gap, and a field
+    samples = np.arange(len(task.lengths))
+    _, numbers, lengths = task._inputs(samples)
+    (gaps, events), firsts, rows = numbers.T, offsets_of(lengths)[:-1], spans(tokens.offsets[:-1], lengths)
+    for column in (gaps, events):
+        assert np.array_equal(column[np.lexsort((column, owners_of(lengths)))], rows)  # each session keeps its own
+    assert np.array_equal(gaps[firsts], tokens.offsets[:-1])
+    by_chance = np.mean(1 / lengths)
+    assert np.mean(events[firsts] == tokens.offsets[:-1]) < 2 * by_chance
+    assert np.mean(gaps == events) < 2 / lengths.mean()

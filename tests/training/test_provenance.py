@@ -75,10 +75,10 @@ def test_two_settings_under_one_name_are_not_seeds(spec_of):
         over_seeds(pd.concat([final_metrics(runs[:2]), final_metrics(runs[2:])]))
 
 
-@pytest.mark.parametrize("rate", [5e-4, 2e-3])
+@pytest.mark.parametrize("rate", [5e-4, 4e-3])
 def test_a_rate_and_a_batch_that_the_user_sets_hold_for_every_size(documents, rate):
     recipe = LAPTOP.player2vec
-    assert recipe.spec(documents, recipe.largest, 0).optimisation.rate == 1e-3
+    assert recipe.spec(documents, recipe.largest, 0).optimisation.rate == 2e-3
     mine = replace(recipe, optimisation=replace(recipe.optimisation, rate=rate, batch=7))
     found = [mine.spec(documents, size, 0).optimisation for size in mine.sizes]
     assert {(each.rate, each.batch) for each in found} == {(rate, 7)}

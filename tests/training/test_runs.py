@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from pandas.testing import assert_frame_equal
@@ -109,7 +110,7 @@ def test_trees_train_without_torch(spec_of):
     )
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ)
     run = runs.train(spec_of("LightGBM", seed=5))
-    assert len(run.record["search"]) == run.spec.model.trials
+    assert len(run.record["search"]) == run.spec.model.trials + 1  # and the best again, at a lower rate
     assert "lightgbm" not in sys.modules
 
 
@@ -152,6 +153,7 @@ def test_trees_are_chosen_on_the_tune_players(spec_of, sessions):
     run, tune = runs.train(spec_of("LightGBM")), sessions.tokens.in_split("tune")
     features = event_counts(sessions.tokens, sessions.tokenizer, tune)
     (outputs,) = forests("outputs", [(run.folder / "model.txt").read_text()], features)
+    outputs = np.pad(outputs, ((0, 0), (1, 0)))  # the log-odds, as two logits
     loss = score_outputs(outputs, session_targets(sessions, run.spec.objective)[tune])["loss"]
     assert loss == pytest.approx(min(trial["tune_loss"] for trial in run.record["search"]), rel=1e-5)
 

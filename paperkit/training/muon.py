@@ -1,0 +1,61 @@
+"""Muon (Jordan et al., 2024): momentum, made nearly orthogonal, so that a matrix learns as fast in every direction.
+
+`torch.optim.Muon` computes in bf16, one matrix at a time. On a CPU without bf16 that takes longer than all the rest
+of a step, so this one works in fp32, on all the matrices of a shape at once.
+"""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+_MOMENTUM = 0.9
+_ITERATIONS = 3  # the usual five train these small matrices no better
+_QUINTIC = (3.4445, -4.775, 2.0315)
+
+
+def add_muon(adamw: torch.optim.AdamW, matrices: list[nn.Parameter]) -> None:
+    """Muon takes over these of AdamW's weights. They share its learning rate, weight decay and saved state."""
+    gradients: dict[Tensor, Tensor] = {}
+
+    def before(*_: object) -> None:
+        gradients.update({matrix: matrix.grad for matrix in matrices if matrix.grad is not None})
+        (group,) = adamw.param_groups
+        _step(gradients, adamw.state, group["lr"], group["weight_decay"])
+        for matrix in gradients:
+            matrix.grad = None  # so that AdamW passes over it
+
+    def after(*_: object) -> None:
+        for matrix, gradient in gradients.items():
+            matrix.grad = gradient
+        gradients.clear()
+
+    adamw.register_step_pre_hook(before)
+    adamw.register_step_post_hook(after)
+    adamw._step_supports_amp_scaling = False  # so `GradScaler` skips a step that overflowed, for both
+
+
+@torch.no_grad()
+def _step(gradients: dict[Tensor, Tensor], state: dict[Tensor, dict[str, Tensor]], rate: float, decay: float) -> None:
+    by_shape: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    for matrix, gradient in gradients.items():
+        if matrix not in state:  # AdamW loads only states that have a "step"
+            state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
+        nesterov = gradient.lerp(state[matrix]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        is_tall = matrix.shape[0] > matrix.shape[1]
+        by_shape[tuple(sorted(matrix.shape))].append((matrix.T, nesterov.T) if is_tall else (matrix, nesterov))
+    for (_, longer), pairs in by_shape.items():
+        matrices, updates = zip(*pairs, strict=True)
+        for matrix, update in zip(matrices, orthogonalise(torch.stack(updates)), strict=True):
+            # At this scale an update is as large as AdamW's, so one learning rate suits both (Liu et al., 2025).
+            matrix.mul_(1 - rate * decay).sub_(update, alpha=rate * 0.2 * longer**0.5)
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """(B, rows, columns), with rows ≤ columns. Newton-Schulz iterations take the larger singular values to about 1."""
+    a, b, c = _QUINTIC
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
