@@ -46,7 +46,7 @@ help:
 	@echo "    CHURN=7d           the absence that counts as leaving (default: chosen from the log)"
 	@echo "    OBSERVE=5d         predict it from each player's first days"
 	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
-	@echo "make beyond        pretraining, order noise, explanations and later tasks, with the settings of make reproduce"
+	@echo "make beyond        pretraining, order noise, explanations, later tasks and longer runs, with the settings of make reproduce"
 	@echo "make inspect       what is read from DATA, and why"
 	@echo "make lab           the notebooks in JupyterLab, on DATA at PROFILE"
 	@echo "make clean         delete caches and finished runs; downloads and figures stay"

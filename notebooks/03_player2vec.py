@@ -25,10 +25,11 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
+from matplotlib.ticker import LogLocator
 from transformers import AutoTokenizer
 
 from paperkit.analysis.baselines import token_baselines
-from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, model_sizes, over_seeds
+from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import counted, require
 from paperkit.models.longformer import Longformer
 from paperkit.study import Study
@@ -56,8 +57,16 @@ study.say(study.source("player2vec"))
 #
 # $$\mathcal{L} = -\frac{1}{|\mathcal{M}|} \sum_{i \in \mathcal{M}} \log p(x_i \mid \tilde{x})$$
 #
-# The `paper` profile trains as the paper does. The smaller profiles have minutes where it had days, so they also use
-# narrow windows, wider first weights and a higher rate with a ramp; see `docs/choices.md`.
+# The `paper` profile trains as the paper does, with AdamW from random weights. The smaller profiles have minutes where
+# it had days, and a small model trained that way spends them on two plateaus: first it guesses the commonest token, and
+# then it knows the schema but cannot copy a value from a neighbouring event. Three things get it past both:
+#
+# - **Narrow first windows,** so that a token has few neighbours to choose among.
+# - **A mimetic start:** first weights that already look at the neighbours and pass on what they read.
+# - **Muon,** which makes each matrix's update nearly orthogonal, so that rare patterns are not learnt last.
+#
+# Every size gets the same steps and tokens. A tenth of the training players (`tune`) picks the checkpoint, which
+# matters on a log small enough to overfit. `docs/choices.md` has the settings.
 
 # %%
 pd.Series(vars(recipe.spec(documents, recipe.largest, seed=0).optimisation), name=recipe.largest).to_frame().T
@@ -133,6 +142,10 @@ with study.artifact("player2vec_curves") as artifact:
         )
         ax.set(xlabel="Step", ylabel=label)
     axes[1].sharey(axes[0])
+    axes[0].set_yscale("log")  # or the first steps would flatten all the rest
+    axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].minorticks_off()
     axes[0].legend(title=None)
     sizes = ", ".join(f"{name} is {shape}" for name, shape in recipe.sizes.items())
     caption = (
@@ -151,6 +164,7 @@ with study.artifact("player2vec_curves") as artifact:
 # %%
 baselines = token_baselines(documents, recipe.objective)
 scores = model_sizes(runs).merge(over_seeds(final_metrics(runs)))
+scores["late_gain"] = [late_gain(run for run in runs if run.spec.name == size) for size in scores["model"]]
 scores = pd.concat([scores, baselines], ignore_index=True)
 
 # %%
@@ -159,7 +173,8 @@ with study.artifact("player2vec_table2") as artifact:
     diverged = sorted({run.spec.name for run in runs if has_collapsed(run)})
     caption = (
         f"Masked language modelling on the same {masked:,} masked tokens of validation players: mean ± sd over "
-        f"{counted(len(recipe.seeds), 'seed')}. The paper's values are for its own sizes and private data."
+        f"{counted(len(recipe.seeds), 'seed')}. Late gain is the fall in held-out cross-entropy over the last fifth "
+        "of training. The paper's values are for its own sizes and private data."
         + (f" Diverged: {', '.join(diverged)}." if diverged else "")
     )
     artifact.table(study.beside_paper(scores, "player2vec_table2"), caption, runs)

@@ -14,29 +14,37 @@
 #
 # **Do the embeddings sort players into kinds that a game designer would recognise?**
 #
-# Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, and controls for them.
-# Takes 2 to 3 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains the model that it needs.
+# Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, maps from other
+# poolings, and controls. Takes 3 to 6 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains
+# the model that it needs.
 
 # %%
 import os
+from contextlib import suppress
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.manifold import TSNE
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.metrics import adjusted_rand_score, r2_score, silhouette_score
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from paperkit.analysis import segments
-from paperkit.analysis.embeddings import embed_in_pieces, embed_players
-from paperkit.errors import require
+from paperkit.analysis.embeddings import embed_by_pooling, embed_in_pieces, embed_players
+from paperkit.errors import Unsupported, require
+from paperkit.players.questions import earlier_and_later
 from paperkit.report.table_files import save_by_player
 from paperkit.report.theme import COLOURS, MARKERS, shorten
 from paperkit.study import Study
+from paperkit.tokenizers.datasets import Documents
 from paperkit.training.runs import train
 
 # %% tags=["parameters"]
@@ -47,11 +55,13 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 # %% [markdown]
 # ## One vector a player
 #
-# The largest model reads each player's most recent block. The maximum of its last layer over the positions is the
-# player's embedding. t-SNE is slow on many points, so the profile sets how many players are drawn for the map.
+# The paper's largest model reads a player's last 4,096 tokens, and the maximum of its last layer over the positions is
+# the player's embedding. A model with shorter blocks reads the same span one block at a time, and we pool over them
+# all. t-SNE is slow on many points, so the profile sets how many players are drawn for the map.
 
 # %%
 study = Study(data, profile, settings, notebook="04_segments")
+threadpool_limits(1)  # threads that share one t-SNE wait for each other, and badly so on a busy machine
 recipe = study.profile.player2vec
 run = train(recipe.spec(recipe.prepare(study.log("player2vec")), recipe.largest, recipe.seeds[0]))
 
@@ -60,6 +70,29 @@ players = log.players["player"].to_list()
 embeddings = embed_players(run, players)
 assert len(embeddings) == len(players)
 embeddings.shape
+
+# %% [markdown]
+# A maximum grows with the length of a history, and says whether something ever happened, not how often. So we put
+# another pooling beside it, which needs no labels either: the **event mean**, the mean state at the events' names
+# joined to that at their separators. Each also comes from the encoder as it was before training, to show what training
+# adds. Plain event counts and the behaviour measures further down need no model at all.
+
+# %%
+OURS, UNTRAINED, MEAN = recipe.largest, "Untrained encoder", "event mean"
+ENCODED = {
+    OURS: (True, "max"),
+    UNTRAINED: (False, "max"),
+    f"{OURS}, {MEAN}": (True, MEAN),
+    f"{UNTRAINED}, {MEAN}": (False, MEAN),
+}
+
+
+def without_a_model(log):
+    ranks = segments.percentiles(segments.behaviour_measures(log)).fillna(0.5)
+    return {"Event counts": np.log1p(segments.event_counts(log)), "Behaviour measures": ranks}
+
+
+rivals = {name: embed_players(run, players, *how) for name, how in ENCODED.items()} | without_a_model(log)
 
 # %% [markdown]
 # ## PCA, t-SNE and a Gaussian mixture
@@ -89,7 +122,10 @@ measures = segments.behaviour_measures(log)
 has_clusters = k >= 2 and not measures.columns.empty
 why_not = f"Clusters need at least 20 players whose embeddings and behaviour differ, and {distinct} embeddings do."
 if has_clusters:
-    components, plane = project(embeddings)
+    varied = {name: v for name, v in rivals.items() if v.size and len(v.round(4).drop_duplicates()) >= k}
+    cores = Parallel(-1 if len(players) > 500 else 1)  # a map to a core, where that repays starting them
+    maps = dict(zip(varied, cores(map(delayed(project), varied.values())), strict=True))
+    components, plane = maps[OURS]
     clusters = cluster(plane)
 
 # %% [markdown]
@@ -152,7 +188,7 @@ with study.artifact("player2vec_fig4") as artifact:
     points = pd.DataFrame({"panel": "a", "cluster": clusters, "x": plane[:, 0], "y": plane[:, 1]}).reset_index()
     caption = (
         f"(a) t-SNE of {len(players):,}{' randomly drawn' * log.is_view} players' embeddings from {recipe.largest} "
-        f"({run.spec.model}), with a Gaussian mixture of {k} components"
+        f"({run.spec.model}), max-pooled, with a Gaussian mixture of {k} components"
         + (f" (too few players for {recipe.clusters})" if k < recipe.clusters else "")
         + ". "
         "(b) Behaviour measures by quartile; a typical cluster would show four equal parts."
@@ -183,15 +219,53 @@ if has_clusters:
     )
 
 # %% [markdown]
-# ## Controls
+# ## The same players, pooled in other ways
 #
-# t-SNE draws islands even in noise, so a tidy map proves little. We also cluster the principal components themselves,
-# and repeat everything with an untrained encoder and with plain event counts. The silhouette runs from −1 to 1, with 0
-# for no separation. The simulator knows each player's persona, so there we add the adjusted Rand index (ARI), which is
-# 0 for chance agreement and 1 for perfect.
-
+# The simulator knows each player's persona, so there the colours are the truth. On a real log they are each map's own
+# clusters.
 
 # %%
+truth = study.truth("player2vec")
+personas = None if truth is None else truth.to_pandas().set_index("player").loc[players, "persona"]
+
+with study.artifact("player2vec_poolings") as artifact:
+    require(has_clusters, why_not)
+    figure, axes = plt.subplots(2, 3, figsize=(11, 7))
+    panels, points = dict(zip(rivals, axes.T.flat, strict=True)), []
+    for name, ax in panels.items():
+        ax.set(title=f"{name}, max" if name in (OURS, UNTRAINED) else name, xticks=[], yticks=[])
+        if name in maps:
+            groups = cluster(maps[name][1]) if personas is None else personas
+            points.append(pd.DataFrame(maps[name][1], columns=["x", "y"]).assign(map=name, group=groups.to_numpy()))
+            for (group, rows), colour, marker in zip(points[-1].groupby("group"), COLOURS, MARKERS, strict=False):
+                ax.scatter(rows["x"], rows["y"], s=6, color=colour, marker=marker, linewidths=0, label=group)
+    if personas is not None:
+        figure.legend(*panels[OURS].get_legend_handles_labels(), loc="outside upper center", ncols=8, markerscale=2.5)
+    caption = (
+        f"t-SNE of the {len(players):,} players of Figure 4, which is the first panel, coloured by "
+        f"{'the clusters of each map' if personas is None else 'true persona'}. The encoder is {run.spec.model}."
+    )
+    artifact.figure(figure, pd.concat(points), caption, [run])
+
+# %% [markdown]
+# ## Controls
+#
+# t-SNE draws islands even in noise, so a tidy map proves little. We also cluster the principal components themselves.
+# The silhouette runs from −1 to 1, with 0 for no separation. Where personas are known we add the adjusted Rand index
+# (ARI), which is 0 for chance agreement and 1 for perfect.
+#
+# Clusters show only what dominates a vector. A **linear probe** shows what else is in it: a logistic regression learns
+# the personas from four fifths of the players, and is scored on the rest, in turn.
+
+# %%
+folds = KFold(5, shuffle=True, random_state=0)
+
+
+def persona_probe(vectors):
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1]}, cv=KFold(3))
+    return cross_val_score(make_pipeline(StandardScaler(), search), vectors, personas, cv=folds).mean()
+
+
 def judge(components, plane):
     on_map, in_space = cluster(plane), cluster(components)
     scores = {
@@ -199,39 +273,74 @@ def judge(components, plane):
         "same_clusters_in_PCA_space": silhouette_score(components, on_map),
         "PCA_clusters_silhouette": silhouette_score(components, in_space),
     }
-    if (truth := study.truth("player2vec")) is not None:
-        personas = truth.to_pandas().set_index("player").loc[players, "persona"]
+    if personas is not None:
         scores |= {"map_ARI": adjusted_rand_score(personas, on_map), "PCA_ARI": adjusted_rand_score(personas, in_space)}
     return scores
+
+
+# %% [markdown]
+# A real log has no personas, but it has a future. We cut each history at a pause near its middle, embed the earlier
+# part, and let a ridge regression predict the player's rank on each behaviour measure of the later part. Only
+# validation players take part, so the encoder has seen neither. The score is R², as a mean over the measures.
+
+
+# %%
+def later_play():
+    """Each rival's score, and the number of players."""
+    samples = Documents(run.spec.data).tokens.samples
+    earlier, later = earlier_and_later(log.select(set(samples.filter(split="validation")["player"]) & set(players)))
+    ranks = without_a_model(later)["Behaviour measures"]
+    ranks = ranks.drop(columns=["sessions", "events per session"], errors="ignore")  # the cut gives these away
+    require(ranks.size, "Later play never varies.")
+    pooled = {trained: embed_by_pooling(run, earlier, trained) for trained in (True, False)}
+    before = {name: pooled[trained][how] for name, (trained, how) in ENCODED.items()} | without_a_model(earlier)
+    ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 5, 11), alpha_per_target=True))
+    guesses = {
+        name: cross_val_predict(ridge, v.loc[ranks.index].astype(float), ranks, cv=folds)
+        for name, v in before.items()
+        if v.size and v.notna().all(axis=None)
+    }
+    return {name: r2_score(ranks, guess) for name, guess in guesses.items()}, len(ranks)
 
 
 # %%
 with study.artifact("player2vec_controls") as artifact:
     require(has_clusters, why_not)
-    rivals = {
-        "Untrained encoder": embed_players(run, players, trained=False),
-        "Event counts": np.log1p(segments.event_counts(log)),
-    }
-    judged = {recipe.largest: judge(components, plane)}
-    judged |= {name: judge(*project(v)) if len(v.round(4).drop_duplicates()) >= k else {} for name, v in rivals.items()}
-    controls = pd.DataFrame(judged, dtype=float).T.rename_axis("model")
+    controls = pd.DataFrame({name: judge(*maps[name]) if name in maps else {} for name in rivals}, dtype=float).T
     caption = (
         f"Silhouettes of {k} clusters fitted on the t-SNE map, measured on the map and in PCA space, and of clusters "
-        f"fitted in PCA space; one seed, at {run.spec.model}. A dash means too few distinct vectors to cluster."
+        f"fitted in PCA space; one seed, at {run.spec.model}. An encoder is max-pooled unless its row says otherwise."
     )
-    artifact.table(controls.reset_index(), caption, [run])
+    if personas is not None:
+        controls["persona_probe"] = pd.Series(cores(map(delayed(persona_probe), varied.values())), list(varied))
+        commonest = personas.value_counts(normalize=True).max()
+        caption += f" The persona probe's score is accuracy, and the commonest persona has a share of {commonest:.3f}."
+    with suppress(Unsupported):
+        controls["later_play_r2"], probed = later_play()
+        caption += f" Later play is predicted for {probed:,} validation players."
+    caption += " A dash means too few distinct vectors." * bool(controls.isna().any(axis=None))
+    artifact.table(controls.rename_axis("model").reset_index(), caption, [run])
 
 # %% [markdown]
 # ## Finding
 
 # %%
+SCORES = {
+    "map_ARI": "Agreement of the map's clusters with the personas (ARI)",
+    "persona_probe": "Accuracy of a linear probe of the personas",
+    "later_play_r2": "R² of a linear probe of later play",
+}
 if has_clusters:
-    ours = controls.loc[recipe.largest]
-    agreement = [f"{name} {score:.2f}" for name, score in controls.get("map_ARI", {}).items()]
+    ours = controls.loc[OURS]
     study.say(
         f"The largest of the {len(names)} clusters is marked by {names[1]}. The clusters' silhouette is",
         f"{ours['map_silhouette']:.2f} on the map and {ours['same_clusters_in_PCA_space']:.2f} in PCA space.",
-        f"Agreement with the true personas (ARI): {', '.join(agreement)}." if agreement else "",
     )
+    for column in controls.columns.intersection(list(SCORES)):
+        maximum, _, mean, untrained, counts, described = controls[column]
+        study.say(
+            f"{SCORES[column]}: {maximum:.2f} with max pooling and {mean:.2f} with the event mean, for which an",
+            f"untrained encoder has {untrained:.2f}. Event counts have {counts:.2f}, and the measures {described:.2f}.",
+        )
 else:
     study.say(why_not)

@@ -27,7 +27,7 @@ import pandas as pd
 import seaborn as sns
 
 from paperkit.analysis.baselines import constant_baseline
-from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, model_sizes, over_seeds
+from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import Unsupported, counted, require
 from paperkit.events.labels import class_names, classify, fit_cuts, session_counts
 from paperkit.report.theme import COLOURS, shorten
@@ -140,11 +140,13 @@ with study.artifact("structformer_fig3") as artifact:
 # %% [markdown]
 # ## Three kinds of model
 #
-# | | Sees event counts | Sees fields | Sees order |
-# |---|---|---|---|
-# | LightGBM, on counts | yes | no | no |
-# | MLP, on the mean of the event tokens | as shares | yes | no |
-# | Structformer, a Transformer over `[CLS]` and the tokens | yes | yes | yes |
+# | | Sees event counts | Sees length | Sees fields | Sees order |
+# |---|---|---|---|---|
+# | LightGBM, on counts | yes | as their sum | no | no |
+# | MLP, on the mean of the event tokens | as shares | no | yes | no |
+# | Structformer, a Transformer over `[CLS]` and the tokens | yes | yes | yes | yes |
+#
+# No two rows differ in one column alone, so notebook 06 adds the models that do.
 
 
 # %%
@@ -168,7 +170,10 @@ with study.artifact("structformer_table1") as artifact:
 # %% [markdown]
 # ## Training
 #
-# Every model, objective and seed is a spec. Networks train with AdamW and cut their rate when the `tune` loss stalls.
+# Every model, objective and seed is a spec. At the `paper` profile, networks train with AdamW and cut their learning
+# rate when the `tune` loss stalls. The smaller profiles use notebook 03's recipe, and start the Transformers' positions
+# as sinusoids, without which order is learnt last or never. Each network keeps its best checkpoint on `tune`.
+#
 # A log that cannot support an objective skips it, and its tables and figures say why.
 
 # %%
@@ -195,13 +200,15 @@ def results(task):
     """The table's rows, and the end of its caption."""
     require(task in runs, skipped.get(task))
     table = model_sizes(runs[task]).merge(over_seeds(final_metrics(runs[task])))
+    table["late_gain"] = [late_gain(run for run in runs[task] if run.spec.name == name) for name in table["model"]]
     collapsed = Counter(run.spec.name for run in runs[task] if has_collapsed(run))
     table["collapsed_seeds"] = table["model"].map(collapsed).astype("Int64")
     constant = constant_baseline(sessions, runs[task][0].spec.objective)
     scored = samples["player"][runs[task][-1].predictions()["samples"]]
     method = (
         f"Mean ± sd over {counted(len(recipe.seeds), 'seed')}, on {len(scored):,} sessions of "
-        f"{scored.nunique():,} validation players. A seed has collapsed if it diverged or predicts only one class."
+        f"{scored.nunique():,} validation players. A seed has collapsed if it diverged or predicts only one class. "
+        "Late gain is the fall in the tune loss over the last fifth of training."
     )
     return pd.concat([constant, table], ignore_index=True)[table.columns], method
 
@@ -259,7 +266,7 @@ for number, (panels, task, family) in enumerate(appendix, start=4):
         history = curves(drawn)[["model", "seed", "step", *panels]]
         figure, axes = plt.subplots(len(panels) // 2, 2, figsize=(9, 0.7 + 1.3 * len(panels)), sharey=panels is LOSSES)
         for ax, (metric, title) in zip(axes.flat, panels.items(), strict=True):
-            sns.lineplot(history, x="step", y=metric, hue="model", style="model", markers=True, errorbar="sd", ax=ax)
+            sns.lineplot(history, x="step", y=metric, hue="model", style="model", errorbar="sd", ax=ax)
             ax.set(title=title, xlabel="Step", ylabel="Cross-entropy" if panels is LOSSES else "Validation score")
             ax.get_legend().remove()
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)

@@ -23,15 +23,21 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from joblib import Parallel, delayed
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_samples
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from paperkit.analysis.disorder import disorder_by_player, event_clock
 from paperkit.analysis.embeddings import embed_players
@@ -59,9 +65,13 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 # bootstrap over players, paired between the models compared, and that of the mean over seeds. The claim **holds** if
 # the whole interval lies on its side of the threshold, **does not hold** if the whole lies on the other, and is
 # otherwise **inconclusive**. `docs/findings.md` gives the reasons for the thresholds.
+#
+# A comparison of two models also looks at their curves. If either one's loss fell by more in the last fifth of training
+# than the two differ, the row says **still improving**: with a larger budget, the verdict might change.
 
 # %%
 study = Study(data, profile, settings, notebook="06_claims")
+threadpool_limits(1)  # threads that share one t-SNE wait for each other, and badly so on a busy machine
 claims = Claims()
 P2V, SF = "player2vec", "Behavior Structformer"
 study.say(study.source("player2vec", "structformer"))
@@ -128,6 +138,7 @@ for words, role in (("better", None), ("value tokens better", Role.VALUE)):
     with claims.test(P2V, "4.1", f"A larger player2vec fits {words}") as claim:
         gain = token_score(small, "loss", role) - token_score(large, "loss", role)
         claim.above(0, gain, f"Validation cross-entropy{' on values' * (role is not None)}, {compared}")
+        claim.compares(small, large)
 
 with claims.test(P2V, "4.1", "The larger player2vec does not overfit") as claim:
     gaps = [token_score(runs, "loss").paired_minus(token_score(runs, "loss", split="fit")) for runs in (large, small)]
@@ -138,17 +149,28 @@ with claims.test(P2V, "4.1", "The larger player2vec does not overfit") as claim:
 #
 # For each seed we run the paper's recipe twice, each time on a random three quarters of the players. The two
 # clusterings should agree on the players that they share, the clusters should lie apart in the embedding and not only
-# on the map, and on the simulator they should match the personas. An untrained encoder and plain event counts go
-# through the same steps.
+# on the map, and on the simulator they should match the personas. Notebook 04's event mean, an untrained encoder and
+# plain event counts go through the same steps. Where personas are known, a linear probe looks for them too.
 
 # %%
 mapped = log.sample(players=text.map_players)
-players = pd.Index(mapped.players["player"].to_list())
+resampled = mapped.sample(players=text.resampled_players)
+players = pd.Index(resampled.players["player"].to_list())
 personas = None if (truth := study.truth("player2vec")) is None else truth.to_pandas().set_index("player")["persona"]
+TRAINED, UNTRAINED, COUNTS, MEAN = "Trained encoder", "Untrained encoder", "Event counts", "event mean"
+
+
+def encoded(trained, pooling, run):
+    stored = mapped if run is large[0] else resampled  # notebook 04 has embedded the first seed's
+    return embed_players(run, stored.players["player"].to_list(), trained, pooling).loc[players]
+
+
 vectors = {
-    "Trained encoder": lambda run: embed_players(run, list(players)),
-    "Untrained encoder": lambda run: embed_players(run, list(players), trained=False),
-    "Event counts": lambda run: np.log1p(event_counts(mapped)),
+    TRAINED: partial(encoded, True, "max"),
+    UNTRAINED: partial(encoded, False, "max"),
+    f"{TRAINED}, {MEAN}": partial(encoded, True, MEAN),
+    f"{UNTRAINED}, {MEAN}": partial(encoded, False, MEAN),
+    COUNTS: lambda run: np.log1p(event_counts(resampled)),
 }
 
 
@@ -167,55 +189,91 @@ def cluster(vectors, rng):
 
 
 # %%
+def examine(found, seed):
+    """One seed's scores of one kind of vector: each measure's players and score. Or why there are none."""
+    try:
+        rng = np.random.default_rng(seed)
+        (first, components), (second, _) = cluster(found, rng), cluster(found, rng)
+    except Unsupported as reason:
+        return reason
+    shared = first.index.intersection(second.index)
+    scores = {
+        "stability": (shared, rand_index(first[shared], second[shared])),
+        "separation": (first.index, share(silhouette_samples(components, first))),
+    }
+    if personas is not None:
+        known, probe = personas[found.index], make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
+        hits = cross_val_predict(probe, found, known, cv=KFold(5, shuffle=True, random_state=0)) == known.to_numpy()
+        scores["personas"] = first.index, rand_index(first, known[first.index])
+        scores["probe"] = found.index, share(hits)
+    return scores
+
+
+trials = [(name, run) for name in vectors for run in large]
+jobs = [delayed(examine)(vectors[name](run), run.spec.seed) for name, run in trials]
+examined = Parallel(-1 if len(players) > 500 else 1)(jobs)  # a map to a core, where that repays starting them
+
+
+# %%
 @cache
 def judged(name):
     scores = defaultdict(list)
-    for run in large:
-        rng, found = np.random.default_rng(run.spec.seed), vectors[name](run)
-        (first, components), (second, _) = cluster(found, rng), cluster(found, rng)
-        shared, places = first.index.intersection(second.index), everyone.places(first.index)
-        scores["stability"].append(Scored(everyone.places(shared), rand_index(first[shared], second[shared])))
-        scores["separation"].append(Scored(places, share(silhouette_samples(components, first))))
-        if personas is not None:
-            scores["personas"].append(Scored(places, rand_index(first, personas[first.index])))
+    for found in (found for (own, _), found in zip(trials, examined, strict=True) if own == name):
+        require(not isinstance(found, Unsupported), str(found))
+        for measure, (whose, score) in found.items():
+            scores[measure].append(Scored(everyone.places(whose), score))
     return {measure: everyone.estimate(seeds) for measure, seeds in scores.items()}
 
 
-def beside_controls(measure):
+def beside(measure, *controls):
     values = []
-    for name in list(vectors)[1:]:
+    for name in controls:
         with suppress(Unsupported):
-            values.append(f"{name.lower()} {judged(name)[measure].value:z.3f}")
-    return f" ({', '.join(values)})" if values else ""
+            values.append(f"{name.lower()}: {judged(name)[measure].value:z.3f}")
+    return f" ({'; '.join(values)})" if values else ""
 
 
 # %%
 NO_PERSONAS = "Only the simulator knows its players' true personas."
-for words, measure, threshold, what in (
-    ("The clusters come back in a resample", "stability", 0.65, "Adjusted Rand index between two resamples"),
-    ("The clusters lie apart in the embedding itself", "separation", 0.25, "Silhouette in PCA space"),
-    ("The clusters match known segments", "personas", 0.05, "Adjusted Rand index with the personas"),
+RAND, APART = "Adjusted Rand index with the personas", "Silhouette in PCA space"
+WITH_MEAN, UNTRAINED_MEAN = f"{TRAINED}, {MEAN}", f"{UNTRAINED}, {MEAN}"
+for words, name, measure, threshold, what in (
+    ("The clusters come back in a resample", TRAINED, "stability", 0.65, "Adjusted Rand index between two resamples"),
+    ("The clusters lie apart in the embedding itself", TRAINED, "separation", 0.25, APART),
+    ("The event mean's clusters lie apart in the embedding itself", WITH_MEAN, "separation", 0.25, APART),
+    ("The clusters match known segments", TRAINED, "personas", 0.05, RAND),
 ):
     with claims.test(P2V, "4.2", words) as claim:
         require(measure != "personas" or personas is not None, NO_PERSONAS)
-        claim.above(threshold, judged("Trained encoder")[measure], what + beside_controls(measure))
+        untrained = UNTRAINED if name == TRAINED else UNTRAINED_MEAN
+        claim.above(threshold, judged(name)[measure], what + beside(measure, untrained, COUNTS))
 
-for control, words in (("Untrained encoder", "an untrained encoder's"), ("Event counts", "those of event counts")):
-    with claims.test(P2V, "4.2", f"The clusters match known segments better than {words}") as claim:
+# %%
+for words, better, worse, measure in (
+    ("The clusters match known segments better than an untrained encoder's", TRAINED, UNTRAINED, "personas"),
+    ("The clusters match known segments better than those of event counts", TRAINED, COUNTS, "personas"),
+    ("The event mean's clusters match them better than the maximum's", WITH_MEAN, TRAINED, "personas"),
+    ("The event mean's clusters match them better than those of event counts", WITH_MEAN, COUNTS, "personas"),
+    ("Training helps the event mean's clusters to match them", WITH_MEAN, UNTRAINED_MEAN, "personas"),
+    ("Training helps a linear probe of the event mean to find them", WITH_MEAN, UNTRAINED_MEAN, "probe"),
+):
+    with claims.test(P2V, "4.2", words) as claim:
         require(personas is not None, NO_PERSONAS)
-        gain = judged("Trained encoder")["personas"] - judged(control)["personas"]
-        claim.above(0, gain, f"Adjusted Rand index with the personas, trained encoder minus {control.lower()}")
+        what = RAND if measure == "personas" else "Accuracy on the personas"
+        gain = judged(better)[measure] - judged(worse)[measure]
+        claim.above(0, gain, f"{what}, {better.lower()} minus {worse.lower()}")
 
 # %%
 with study.artifact("claims_clusters", "player2vec") as artifact:
-    judged("Trained encoder")
+    judged(TRAINED)
     rows = {name: {} for name in vectors}
     for name, row in rows.items():
         with suppress(Unsupported):
             row |= {key: value for measure, e in judged(name).items() for key, value in e.columns(measure).items()}
     caption = (
         f"The paper's clusters, on three quarters of {len(players):,} players, at {large[0].spec.model}. Stability and "
-        "personas are adjusted Rand indices, and separation is the silhouette in PCA space, with 95% intervals over "
+        "personas are adjusted Rand indices, separation is the silhouette in PCA space, and the probe's score is its "
+        "accuracy on all of them. An encoder is max-pooled unless its row says otherwise. Intervals are 95%, over "
         f"players and {counted(len(large), 'seed')}."
     )
     artifact.table(pd.DataFrame([{"model": name, **row} for name, row in rows.items()]), caption, large)
@@ -224,10 +282,12 @@ with study.artifact("claims_clusters", "player2vec") as artifact:
 # ## Structformer and its controls
 #
 # We compare the models that lead each family in the paper's Table 2, Structformer-Small and MLP-Small, so that none is
-# picked by our own validation scores. The measure is AUROC, which needs no balanced classes. Four controls are new:
+# picked by our own validation scores. The measure is AUROC, which needs no balanced classes. Five controls are new:
 #
 # - **Fields:** LightGBM also gets aggregates of every field, which are as blind to order as its counts.
-# - **Shuffled:** Structformer reads the same events in random order, in training and in scoring.
+# - **Length:** the MLP is also told the number of events, which its mean hides.
+# - **Shuffled:** Structformer reads the same events in random order, in training and in scoring. The time since the
+#   previous event would give the true order away, so those gaps are shuffled apart from the events.
 # - **Later:** the label counts only the sessions that follow this one, which is what "in the future" would mean.
 # - **Leaked:** half of the validation players' sessions are trained on, as a split by session would allow.
 
@@ -235,8 +295,10 @@ with study.artifact("claims_clusters", "player2vec") as artifact:
 recipe = study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
 SMALL, MLP, TREES = "Structformer-Small", "MLP-Small", "LightGBM"
+with_length = {MLP: replace(recipe.networks[MLP], length=True)}
 variants = {model: (recipe, model, "binary", {}) for model in recipe.models("binary")} | {
     "LightGBM, fields": (replace(recipe, trees=replace(recipe.trees, fields=True)), TREES, "binary", {}),
+    f"{MLP}, length": (replace(recipe, networks=with_length), MLP, "binary", {}),
     f"{SMALL}, shuffled": (recipe, SMALL, "binary", {"shuffled": True}),
     f"{SMALL}, later": (replace(recipe, counting="later"), SMALL, "binary", {}),
     f"{SMALL}, leaked": (recipe, SMALL, "binary", {"leaked": 0.5}),
@@ -296,14 +358,15 @@ with claims.test(SF, "3.3", "The median over players gives balanced classes") as
 # %% [markdown]
 # ### Which model, and why?
 #
-# The paper's trees lack both fields and order. The two controls take these apart. Its five Transformers cross two
-# depths with two widths, so the effect of depth minus that of width comes down to Small minus Medium.
+# The paper's trees lack both fields and order, and its MLP both length and order. The controls take these apart. Its
+# five Transformers cross two depths with two widths, so depth minus width comes down to Small minus Medium.
 
 # %%
 for section, words, better, worse in (
     ("4.3", "The MLP beats LightGBM on event counts", MLP, TREES),
     ("4.3", "Structformer beats the MLP", SMALL, MLP),
     ("4.3", "Structformer beats the MLP with four classes", f"{SMALL}, four classes", f"{MLP}, four classes"),
+    ("4.3", "Structformer beats an MLP that is given the length", SMALL, f"{MLP}, length"),
     ("4.2", "Fields add to event counts", "LightGBM, fields", TREES),
     ("4.1", "The order of events adds to their content", SMALL, f"{SMALL}, shuffled"),
     ("4.3", "Structformer beats trees that are given the fields", SMALL, "LightGBM, fields"),
@@ -313,10 +376,12 @@ for section, words, better, worse in (
     with claims.test(SF, section, words) as claim:
         metric = "Accuracy" if "classes" in better else "AUROC"
         claim.above(0, score(better) - score(worse), f"{metric} of {better} minus {worse}")
+        claim.compares(runs(better), runs(worse))
 
 # %%
 with claims.test(SF, "4.3", "More capacity does not always help") as claim:
     claim.below(0.01, score("Structformer-Large") - score(SMALL), f"AUROC of Structformer-Large minus {SMALL}")
+    claim.compares(runs("Structformer-Large"), runs(SMALL))
 
 with claims.test(SF, "4.3", "Seeds barely matter") as claim:
     steady = [name for name in recipe.networks if name != "Structformer-XLarge"]  # the paper's own exception

@@ -30,7 +30,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from paperkit.analysis.baselines import constant_baseline
-from paperkit.analysis.embeddings import POOLINGS, embed_log
+from paperkit.analysis.embeddings import POOLINGS, embed_by_pooling
 from paperkit.analysis.metrics import curves
 from paperkit.analysis.run_scores import session_score
 from paperkit.errors import counted
@@ -201,23 +201,28 @@ with study.artifact("pretraining_objectives", "tasks") as artifact:
 # ## Pooling
 #
 # player2vec takes the maximum of its last layer over the positions. The mean and the `[CLS]` position are the usual
-# alternatives.
+# alternatives, and the event mean is notebook 04's. Each is also tried on the encoder as it was before training.
 
 # %%
 with study.artifact("pretraining_pooling", "tasks") as artifact:
     text = replace(study.profile.player2vec, validation=0.1)
     documents = text.prepare(transfer().known)
     (runs,) = sweeps.train([sweeps.varied(text.spec(documents, "player2vec-medium", seed=0), evaluations=1)])
-    by_seed = dict(zip(sweeps.seeds, runs, strict=True))
-    pooled = {how: lambda seed, how=how: embed_log(by_seed[seed], transfer().history, how) for how in POOLINGS}
+    pooled = {}
+    for trained, ending in ((True, ""), (False, ", untrained")):
+        found = {run.spec.seed: embed_by_pooling(run, transfer().history, trained) for run in runs}
+        pooled |= {how + ending: {seed: each[how] for seed, each in found.items()}.get for how in POOLINGS}
     table = compared(pooled, "max")
     caption = (
         f"A linear probe on a frozen player2vec ({runs[0].spec.model}) over each player's last "
-        f"{runs[0].spec.model.block} tokens, {OVER}. Gain is over the paper's max pooling. {transfer()}"
+        f"{runs[0].spec.model.span or runs[0].spec.model.block:,} tokens, {OVER}. Gain is over the paper's max "
+        f"pooling. {transfer()}"
     )
     artifact.table(table.reset_index().rename(columns={"model": "pooling"}), caption, runs)
+    best = table.loc[list(POOLINGS), "auroc"].idxmax()
     findings[artifact.name] = (
-        f"Pooling by {table['auroc'].idxmax()} scores {table['auroc'].max():.3f}, the most of the three."
+        f"The best pooling, {best}, scores {table.loc[best, 'auroc']:.3f}, and before training "
+        f"{table.loc[f'{best}, untrained', 'auroc']:.3f}."
     )
 
 # %% [markdown]
@@ -280,16 +285,25 @@ with study.artifact("pretraining_labels", "tasks") as artifact:
 # ## The collapse of a deep model
 #
 # The paper's XLarge, eight post-norm layers with no warm-up, collapsed early, and it suspects the initialisation or the
-# schedule. We raise the rate to provoke this, and try the two usual cures. The rate is otherwise constant.
+# schedule. We train as it did, with AdamW at a constant learning rate, no clipping and random positions. We raise the
+# rate to provoke the collapse, and try the two usual cures.
 
 # %%
 CURES = {"Post-norm": (False, 0.0), "Post-norm, warm-up": (False, 0.3), "Pre-norm": (True, 0.0)}
+AS_THE_PAPER = {"optimiser": "adamw", "beta2": 0.999, "decay": 0.0, "max_grad_norm": None}
+AS_THE_PAPER |= {"schedule": "constant", "cooldown": 0.0}
 
 
 def deep(factor, pre_norm, warmup):
     spec = recipe.spec(sessions, recipe.objective(sessions, "binary"), "Structformer-XLarge", seed=0)
-    spec = sweeps.varied(spec, 0.6, rate=factor * spec.optimisation.rate, warmup=warmup, schedule="constant")
-    return replace(spec, model=replace(spec.model, pre_norm=pre_norm))
+    spec = sweeps.varied(spec, 0.6, rate=factor * spec.optimisation.rate, warmup=warmup, **AS_THE_PAPER)
+    return replace(spec, model=replace(spec.model, pre_norm=pre_norm, sinusoidal=False))
+
+
+def last_loss(run):
+    """In training, over the last fifth of the steps."""
+    losses = [point["train_loss"] for point in run.record["curve"]]
+    return np.mean(losses[-max(1, len(losses) // 5) :])
 
 
 def provoked():
@@ -304,7 +318,7 @@ with study.artifact("pretraining_collapse", "structformer") as artifact:
     chance = 0.99 * constant_baseline(sessions, trials[0][1].objective)["train_loss"].item()
     rows = [
         {"model": cure, "rate": f"{spec.optimisation.rate:g}"}
-        | {"seeds_at_chance": sum(not run.record["curve"][-1]["train_loss"] < chance for run in runs)}
+        | {"seeds_at_chance": sum(not last_loss(run) < chance for run in runs)}
         | session_score(runs).columns("auroc")
         for (cure, spec), runs in zip(trials, groups, strict=True)
     ]

@@ -19,9 +19,11 @@ from paperkit.study import Study
 # For each kind of block: its tables, with the columns to show after the first.
 _BLOCKS: dict[str, dict[str, tuple[str, ...]]] = {
     "results": {
-        "player2vec_table2": ("size", "accuracy", "value_accuracy", "perplexity", "paper_accuracy"),
+        "player2vec_table2": ("size", "accuracy", "value_accuracy", "cross_entropy", "paper_accuracy"),
         "structformer_table2": ("size", "accuracy", "f1", "val_loss", "collapsed_seeds", "paper_accuracy"),
     },
+    "segments": {"player2vec_controls": ("same_clusters_in_PCA_space", "map_ARI", "persona_probe", "later_play_r2")},
+    "convergence": {"convergence_gains": ("budget", "loss", "loss_after_four_times", "gain", "late_gain")},
     "pretraining": {"pretraining_objectives": ("auroc", "gain"), "pretraining_pooling": ("auroc", "gain")},
     "collapse": {"pretraining_collapse": ("rate", "seeds_at_chance", "auroc")},
     "order": {"order_cures": ("noise", "repair", "shuffled_training")},

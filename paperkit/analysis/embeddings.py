@@ -1,9 +1,12 @@
-"""One vector a player from a paper's model. player2vec's (§4.2) is the last layer over their last block, max-pooled."""
+"""One vector a player from a paper's model. player2vec's (§4.2) is the last layer over their last tokens, pooled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import loky
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,45 +15,58 @@ import torch
 from paperkit import store
 from paperkit.analysis.session_networks import load_network
 from paperkit.code_keys import Code
+from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
+from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Longformer
 from paperkit.models.packing import to_device
-from paperkit.tokenizers.arrays import TokenArrays, batches_of, spans
+from paperkit.tokenizers.arrays import TokenArrays, batches_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer
-from paperkit.tokenizers.text import TextTokenizer
+from paperkit.tokenizers.text import Role, TextTokenizer
 from paperkit.training.batching import Blocks, chunks, with_cls
-from paperkit.training.devices import autocast, keep_freed_memory, pick_device, pick_dtype
+from paperkit.training.devices import autocast, keep_freed_memory, pick_device, pick_dtype, threads
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run
 from paperkit.training.spec import SessionCount
 
-_TOKENS_TOGETHER, _SESSIONS_TOGETHER = 4096, 256
-POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "max": lambda states: states.amax(0),
-    "mean": lambda states: states.mean(0),
-    "[CLS]": lambda states: states[0],
+_TOKENS_TOGETHER, _SESSIONS_TOGETHER = 2048, 256
+_MOST_THREADS = 8
+_CLS = len(Role)  # stands for [CLS] among the roles
+
+
+class Pooling(NamedTuple):
+    reduction: str
+    roles: tuple[int, ...] = ()  # of the tokens whose states are pooled, each into a part of the vector; none is all
+
+
+POOLINGS = {
+    "max": Pooling("max"),
+    "mean": Pooling("mean"),
+    "[CLS]": Pooling("mean", (_CLS,)),
+    # Every event counts once, however many fields it has. The states at values would swamp the rest.
+    "event mean": Pooling("mean", (Role.EVENT, Role.SEPARATOR)),
 }
 
 
-def embed_players(run: Run, players: list[str], trained: bool = True) -> pd.DataFrame:
+def embed_players(run: Run, players: list[str], trained: bool = True, pooling: str = "max") -> pd.DataFrame:
     """Indexed by player, and kept in the store. `trained=False` uses the weights that the run started from."""
 
     def build(folder: Path) -> None:
-        device, tokens = pick_device(), Documents(run.spec.data).tokens
-        model = Longformer.load(run.folder) if trained else build_task(run.spec, device).model
-        assert isinstance(model, Longformer) and run.spec.optimisation
+        tokens = Documents(run.spec.data).tokens
         rows = pd.Index(tokens.samples["player"].to_list()).get_indexer_for(players)
         assert (rows >= 0).all(), "every player must be in the run's data"
-        blocks = Blocks(tokens.offsets[:-1], tokens.lengths)[rows].last(model.block - 1)
+        assert run.spec.optimisation
+        dtype = pick_dtype(pick_device(), run.spec.optimisation.precision)
         keep_freed_memory()
-        with autocast(device, pick_dtype(device, run.spec.optimisation.precision)):
-            np.save(folder / "vectors.npy", pool(model.to(device).eval(), tokens["ids"], blocks))
+        for place, vectors in enumerate(pool(_encoder(run, trained), tokens, rows, _span(run), dtype).values()):
+            np.save(folder / f"{place}.npy", vectors)
 
+    place = list(POOLINGS).index(_known(pooling))
     key = store.digest(
         store.fingerprint(f"runs/{run.key}"), players, trained, Code(("analysis/embeddings.py", "models/*.py")).key()
     )
-    vectors = np.load(store.entry(f"cache/embeddings/{key}", build) / "vectors.npy")
+    vectors = np.load(store.entry(f"cache/embeddings/{key}", build) / f"{place}.npy")
     return pd.DataFrame(vectors.astype(np.float64), index=pd.Index(players, name="player"))
 
 
@@ -63,16 +79,89 @@ def embed_in_pieces(run: Run, log: EventLog, pooling: str = "max") -> Iterator[p
     """A partition at a time, for more players than fit in memory."""
     if isinstance(run.spec.objective, SessionCount):
         embed = partial(_embed_sessions, *_headless(run))
-    else:
-        model = Longformer.load(run.folder).to(pick_device()).eval()
-        embed = partial(embed_text, model, TextTokenizer.load(run.folder), pooling=pooling)
+        return (_by_player(embed(part), part) for part in log.partitions())
+    return (piece[pooling] for piece in _pooled_pieces(run, log, True, (_known(pooling),)))
+
+
+def embed_by_pooling(run: Run, log: EventLog, trained: bool = True) -> dict[str, pd.DataFrame]:
+    """`embed_log` for each of `POOLINGS`, from one pass of a player2vec."""
+    pieces = list(_pooled_pieces(run, log, trained, tuple(POOLINGS)))
+    return {name: pd.concat(piece[name] for piece in pieces).sort_index() for name in POOLINGS}
+
+
+def embed_text(model: Longformer, tokenizer: TextTokenizer, events: pl.DataFrame) -> np.ndarray:
+    """The maximum over each player's last block."""
+    return pool(model, TokenArrays.of(tokenizer.encode(events)), poolings=("max",))["max"]
+
+
+def pool(
+    model: Longformer,
+    text: TokenArrays,
+    rows: np.ndarray | None = None,
+    span: int | None = None,
+    dtype: torch.dtype = torch.float32,
+    poolings: tuple[str, ...] = tuple(POOLINGS),
+) -> dict[str, np.ndarray]:
+    """The vectors of the documents in `rows`, from their last `span` tokens, which the model reads block by block."""
+    size, device = model.block - 1, model.stock.device
+    documents = Blocks(text.offsets[:-1], text.lengths)
+    documents = (documents if rows is None else documents[rows]).last(size * max(1, (span or 0) // model.block))
+    order = documents.lengths.argsort(kind="stable")  # a batch of short blocks needs only a short window
+
+    def batch(places: np.ndarray) -> list[np.ndarray]:
+        some = documents[order[places]]
+        blocks = some.cut(size)
+        ids, roles = (text[name][blocks.rows].astype(np.int64) for name in ("ids", "roles"))
+        with torch.no_grad(), autocast(device, dtype):
+            states = model.encode(to_device(with_cls(ids, blocks.lengths), device), blocks.lengths + 1).float().cpu()
+        owners = owners_of(some.lengths + -(-some.lengths // size))
+        return [_reduce(POOLINGS[name], states, with_cls(roles, blocks.lengths, _CLS), owners) for name in poolings]
+
+    # A batch to a core. Cores that share one batch wait for each other, and badly so when another program holds one.
+    with threads(1), ThreadPoolExecutor(min(loky.cpu_count(), _MOST_THREADS) if device.type == "cpu" else 1) as cores:
+        batches = list(cores.map(batch, batches_of(documents.lengths[order] + 1, _TOKENS_TOGETHER)))
+    by_pooling = zip(poolings, zip(*batches, strict=True), strict=True)
+    return {name: np.concatenate(parts)[order.argsort()] for name, parts in by_pooling}
+
+
+def _reduce(pooling: Pooling, states: torch.Tensor, roles: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """A span that lies inside one long event has no name in it, and gets zeros for that part."""
+    parts = []
+    for kept in [np.flatnonzero(roles == role) for role in pooling.roles] or [np.arange(len(roles))]:
+        counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1))
+        reduced = torch.segment_reduce(states[kept], pooling.reduction, lengths=counts)
+        parts.append(reduced.masked_fill(counts[:, None] == 0, 0))
+    return torch.cat(parts, dim=1).numpy()
+
+
+def _known(pooling: str) -> str:
+    if pooling not in POOLINGS:
+        raise PaperkitError(f"There is no pooling {pooling!r}. Choose one of {listing(POOLINGS)}.")
+    return pooling
+
+
+def _encoder(run: Run, trained: bool) -> Longformer:
+    model = Longformer.load(run.folder) if trained else build_task(run.spec, pick_device()).model
+    assert isinstance(model, Longformer)
+    return model.to(pick_device()).eval()
+
+
+def _span(run: Run) -> int | None:
+    assert isinstance(run.spec.model, LongformerShape)
+    return run.spec.model.span
+
+
+def _pooled_pieces(
+    run: Run, log: EventLog, trained: bool, poolings: tuple[str, ...]
+) -> Iterator[dict[str, pd.DataFrame]]:
+    model, tokenizer = _encoder(run, trained), TextTokenizer.load(run.folder)
     for part in log.partitions():
-        yield pd.DataFrame(embed(part), pd.Index(part["player"].unique(maintain_order=True).to_list(), name="player"))
+        pooled = pool(model, TokenArrays.of(tokenizer.encode(part)), span=_span(run), poolings=poolings)
+        yield {name: _by_player(vectors, part) for name, vectors in pooled.items()}
 
 
-def embed_text(model: Longformer, tokenizer: TextTokenizer, events: pl.DataFrame, pooling: str = "max") -> np.ndarray:
-    text = TokenArrays.of(tokenizer.encode(events))
-    return pool(model, text["ids"], Blocks(text.offsets[:-1], text.lengths).last(model.block - 1), pooling)
+def _by_player(vectors: np.ndarray, events: pl.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(vectors, pd.Index(events["player"].unique(maintain_order=True).to_list(), name="player"))
 
 
 def _headless(run: Run) -> tuple[torch.nn.Module, StructuredTokenizer, int]:
@@ -91,15 +180,3 @@ def _embed_sessions(
         vectors.append(network(*(to_device(tokens[name][rows], device) for name in ("categories", "numbers")), lengths))
     sessions = pd.DataFrame(torch.cat(vectors).float().cpu().numpy())
     return np.asarray(sessions.groupby(tokens.samples["player"].to_numpy(), sort=False).mean())
-
-
-@torch.no_grad()
-def pool(model: Longformer, ids: np.ndarray, blocks: Blocks, pooling: str = "max") -> np.ndarray:
-    """(blocks, D). There is no padding to leave out."""
-    order = blocks.lengths.argsort(kind="stable")  # a batch of short blocks needs only a short window
-    vectors: list[torch.Tensor] = []
-    for some in (order[places] for places in batches_of(blocks.lengths[order] + 1, _TOKENS_TOGETHER)):
-        lengths = blocks.lengths[some]
-        tokens = to_device(with_cls(ids[blocks[some].rows], lengths).astype(np.int64), model.stock.device)
-        vectors += map(POOLINGS[pooling], model.encode(tokens, lengths + 1).split((lengths + 1).tolist()))
-    return torch.stack(vectors).float().cpu().numpy()[order.argsort()]

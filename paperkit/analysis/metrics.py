@@ -1,5 +1,6 @@
 """Finished runs to the papers' metrics: one row a run, or a row for each point of its curves."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -98,6 +99,22 @@ def curves(runs: Iterable[Run]) -> pd.DataFrame:
                 row |= language_metrics(scores)
             rows.append(row)
     return pd.DataFrame(rows)
+
+
+def late_gain(runs: Iterable[Run]) -> float:
+    """How far the lowest held-out loss still fell in the last fifth of training, as a mean over the runs.
+
+    It is measured on tune players where there are any. Trees stop when it no longer falls, so theirs is 0.
+    """
+
+    def gain(run: Run) -> float:
+        curve = run.record["curve"]
+        losses = {point["step"]: point["tune_loss"] for point in curve if "tune_loss" in point}
+        losses = losses or {point["step"]: point["validation"]["loss"] for point in curve}
+        earlier = [loss for step, loss in losses.items() if step <= math.ceil(0.8 * curve[-1]["step"])]
+        return float(min(earlier) - min(losses.values())) if earlier else np.nan if curve else 0.0
+
+    return float(np.mean([gain(run) for run in runs]))
 
 
 def over_seeds(metrics: pd.DataFrame) -> pd.DataFrame:

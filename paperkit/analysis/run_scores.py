@@ -41,6 +41,17 @@ def session_score(runs: Sequence[Run], among: Run | None = None) -> Estimate:
     return population.estimate(map(scored, runs))
 
 
+def session_loss(runs: Sequence[Run]) -> Estimate:
+    """One model's seeds: the validation cross-entropy."""
+    population, owners = _players(runs)
+
+    def scored(run: Run) -> Scored:
+        samples, truth, chances = session_predictions(run)
+        return Scored(owners[samples], share(-np.log(chances[np.arange(len(truth)), truth].clip(min=1e-30))))
+
+    return population.estimate(map(scored, runs))
+
+
 def token_score(runs: Sequence[Run], metric: str, role: Role | None = None, split: str = "validation") -> Estimate:
     """One masked model's seeds: the `loss` or the `accuracy`, on all masked tokens or on those of one role."""
     (population, owners), tokens = _players(runs), Dataset(runs[0].spec.data).tokens

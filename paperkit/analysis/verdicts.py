@@ -1,6 +1,6 @@
 """Claims, and the verdict that an interval and a threshold give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from paperkit.analysis.estimates import Estimate, Interval
+from paperkit.analysis.metrics import late_gain
 from paperkit.errors import Unsupported, require
+from paperkit.training.runs import Run
 
 HOLDS, FAILS, OPEN, UNTESTED = VERDICTS = ("holds", "does not hold", "inconclusive", "cannot be tested on this data")
 
@@ -25,6 +27,7 @@ class Claim:
     side: str = ""
     threshold: float = np.nan
     verdict: str = UNTESTED
+    caveat: str = ""
 
     def above(self, threshold: float, found: Estimate | Interval, measure: str) -> None:
         found = found.interval if isinstance(found, Estimate) else found
@@ -33,6 +36,16 @@ class Claim:
     def below(self, threshold: float, found: Estimate | Interval, measure: str) -> None:
         found = found.interval if isinstance(found, Estimate) else found
         self._judge(found, measure, "below", threshold, found.high < threshold, found.low >= threshold)
+
+    def compares(self, first: Sequence[Run], second: Sequence[Run]) -> None:
+        """Notes if either model's loss was still falling by more than the two differ."""
+        losses = [np.mean([run.record["validation"]["loss"] for run in runs]) for runs in (first, second)]
+        gap, falling = abs(losses[0] - losses[1]), max(first, second, key=late_gain)
+        if (gain := late_gain(falling)) > gap:
+            self.caveat = (
+                f"Still improving: the loss of {falling[0].spec.name} fell by {gain:.4f} in the last fifth of "
+                f"training, and the two models' differ by {gap:.4f}"
+            )
 
     def _judge(self, found: Interval, measure: str, side: str, threshold: float, holds: bool, fails: bool) -> None:
         require(np.isfinite(found).all(), "A run diverged, and left no score.")
@@ -64,8 +77,9 @@ class Claims:
 
     def numbers(self) -> pd.DataFrame:
         """For programs."""
-        rows = [(c.words, *c.found, c.side, c.threshold, c.verdict) for c in self.tested.values()]
-        return pd.DataFrame(rows, columns=["claim", "value", "value_low", "value_high", "side", "threshold", "verdict"])
+        rows = [(c.words, *c.found, c.side, c.threshold, c.verdict, bool(c.caveat)) for c in self.tested.values()]
+        columns = ["claim", "value", "value_low", "value_high", "side", "threshold", "verdict", "still_improving"]
+        return pd.DataFrame(rows, columns=columns)
 
 
 def _spelt(claim: Claim) -> tuple[str, str]:
@@ -73,4 +87,5 @@ def _spelt(claim: Claim) -> tuple[str, str]:
         return claim.measure, "none"
     value, low, high = claim.found
     measured = f"{claim.measure}: {value:z.3f} (the claim needs it {claim.side} {claim.threshold:g})"
+    measured += f". {claim.caveat}" if claim.caveat else ""
     return measured, f"{low:z.3f} to {high:z.3f}" if low < high else "exact"

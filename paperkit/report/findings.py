@@ -48,4 +48,5 @@ def _cell(row: pd.Series, short: bool) -> str:
     if row.verdict == UNTESTED:
         return "cannot be tested"
     interval = f" ({row.value_low:z.3f} to {row.value_high:z.3f})" if row.value_low < row.value_high else ""
-    return _MARKS[row.verdict] if short else f"{_MARKS[row.verdict]}<br>{row.value:z.3f}{interval}"
+    mark = _MARKS[row.verdict] + " †" * (getattr(row, "still_improving", False) is True)
+    return mark if short else f"{mark}<br>{row.value:z.3f}{interval}"

@@ -7,7 +7,7 @@ import pandas as pd
 PAPER = "paper_"
 _TITLES = {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "spearman": "Spearman", "cross_entropy": "cross-entropy"}
 _TITLES |= {"train_cross_entropy": "train cross-entropy", "feed_forward": "feed-forward", "auroc": "AUROC"}
-_TITLES |= {"top_1": "top-1", "top_10": "top-10"}
+_TITLES |= {"top_1": "top-1", "top_10": "top-10", "later_play_r2": "later play R²"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}

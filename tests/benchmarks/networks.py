@@ -8,6 +8,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import torch
 from torch.nn import functional as F
 
@@ -17,7 +18,7 @@ from paperkit.models.configs import Features
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from paperkit.papers import player2vec, structformer
-from paperkit.tokenizers.arrays import offsets_of, spans
+from paperkit.tokenizers.arrays import TokenArrays, offsets_of, spans
 from paperkit.tokenizers.text import CLS, MASK, SPECIALS
 from paperkit.training.batching import Blocks, chunks, with_cls
 from paperkit.training.devices import autocast, pick_device, pick_dtype
@@ -96,8 +97,11 @@ def embed(contender, precision, size):
         return torch.cat([plain.max_pool(model, *batch) for batch in inputs]).float().cpu().numpy()
 
     def run(ids, blocks):
+        if contender == "ours":
+            text = TokenArrays(pl.DataFrame(), offsets_of(blocks.lengths), {"ids": ids, "roles": np.zeros_like(ids)})
+            return float(pool(model, text, dtype=pick_dtype(device, precision), poolings=("max",))["max"].mean())
         with autocast(device, pick_dtype(device, precision)):
-            return float((pool(model, ids, blocks) if contender == "ours" else stock(ids, blocks)).mean())
+            return float(stock(ids, blocks).mean())
 
     def draw(seed):
         rng = np.random.default_rng(seed)

@@ -1,15 +1,17 @@
 import numpy as np
+import polars as pl
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from torch.nn import functional as F
 from transformers import LongformerForMaskedLM
 
 from paperkit.analysis.embeddings import pool
 from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Longformer
-from paperkit.tokenizers.arrays import offsets_of
-from paperkit.tokenizers.text import CLS, SPECIALS
-from paperkit.training.batching import Blocks
+from paperkit.papers.profiles import LAPTOP
+from paperkit.tokenizers.arrays import TokenArrays, offsets_of
+from paperkit.tokenizers.text import CLS, SPECIALS, Role
 from tests.reference import longformer as plain
 from tests.reference.parity import assert_same_outputs_and_gradients
 
@@ -45,11 +47,16 @@ def test_it_matches_the_stock_model_on_a_padded_batch(lengths, windows, global_a
     assert_same_outputs_and_gradients(model, model(ids, lengths, rows), plain.logits(model, ids, lengths)[rows])
 
 
+def documents_of(ids, lengths):
+    words = np.delete(ids.numpy(), offsets_of(lengths)[:-1])  # without [CLS]
+    return TokenArrays.of((pl.DataFrame({"length": lengths - 1}), {"ids": words, "roles": words % len(Role)}))
+
+
 @given(LENGTHS, WINDOWS, st.booleans())
 def test_embeddings_match_the_stock_models(lengths, windows, global_attention):
     model = build(windows, global_attention)
-    ids, lengths = blocks(lengths)
-    ours = pool(model, ids.numpy(), Blocks(offsets_of(lengths)[:-1] + 1, lengths - 1))
+    ids, lengths = blocks([max(2, length) for length in lengths])  # a document has a word
+    ours = pool(model, documents_of(ids, lengths))["max"]
     np.testing.assert_allclose(ours, plain.max_pool(model, ids, lengths), atol=1e-4)
 
 
@@ -79,9 +86,37 @@ def test_weights_load_into_the_stock_model_and_back(tmp_path):
 def test_a_players_embedding_ignores_the_rest_of_the_batch():
     model = build()
     ids, lengths = blocks([5, 79, 33])
-    together = Blocks(offsets_of(lengths)[:-1], lengths)
-    alone = [pool(model, ids.numpy(), together[np.array([i])])[0] for i in range(3)]
-    np.testing.assert_allclose(pool(model, ids.numpy(), together), alone, atol=1e-5)
+    text = documents_of(ids, lengths)
+    for name, together in pool(model, text).items():
+        alone = [pool(model, text, np.array([i]))[name][0] for i in range(3)]
+        np.testing.assert_allclose(together, alone, atol=1e-5)
+
+
+def test_a_span_pools_the_last_whole_blocks_each_read_alone():
+    model = build()
+    size = model.block - 1
+    text = documents_of(*blocks([1 + 3 * size + 5]))
+    pooled = pool(model, text, span=2 * model.block)
+    ids, roles = (torch.as_tensor(text[name][-2 * size :]) for name in ("ids", "roles"))
+    with torch.no_grad():
+        states = torch.stack([model.encode(F.pad(part, (1, 0)), np.array([size + 1])) for part in ids.split(size)])
+    words = states[:, 1:].flatten(0, 1)
+    expected = {
+        "max": states.amax((0, 1)),
+        "mean": states.mean((0, 1)),
+        "[CLS]": states[:, 0].mean(0),
+        "event mean": torch.cat([words[roles == role].mean(0) for role in (Role.EVENT, Role.SEPARATOR)]),
+    }
+    for name, vectors in pooled.items():
+        np.testing.assert_allclose(vectors[0], expected[name], atol=1e-5)
+
+
+def test_a_mimetic_start_looks_at_the_neighbours_and_is_still_a_stock_model(tmp_path):
+    torch.manual_seed(0)
+    Longformer.build(LAPTOP.player2vec.sizes["player2vec-large"], 30).save(tmp_path)
+    stock, (ids, _) = LongformerForMaskedLM.from_pretrained(tmp_path), blocks([64])
+    first = stock(ids[None], output_attentions=True).attentions[0][0]  # (heads, tokens, window)
+    assert (first[:, 3:-3].mean(1).argmax(1) - 2).tolist() == [-1, 1, -2, 2]
 
 
 def test_only_global_attention_carries_a_distant_token():
