@@ -240,7 +240,7 @@ with study.artifact("player2vec_poolings") as artifact:
             for (group, rows), colour, marker in zip(points[-1].groupby("group"), COLOURS, MARKERS, strict=False):
                 ax.scatter(rows["x"], rows["y"], s=6, color=colour, marker=marker, linewidths=0, label=group)
     if personas is not None:
-        figure.legend(*panels[OURS].get_legend_handles_labels(), loc="outside upper center", ncols=8, markerscale=2.5)
+        figure.legend(*panels[OURS].get_legend_handles_labels(), loc="outside upper center", ncols=4, markerscale=2.5)
     caption = (
         f"t-SNE of the {len(players):,} players of Figure 4, which is the first panel, coloured by "
         f"{'the clusters of each map' if personas is None else 'true persona'}. The encoder is {run.spec.model}."

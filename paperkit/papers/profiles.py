@@ -30,14 +30,17 @@ class Profile:
 
 
 def _longformers(*sizes: tuple[int, int, int, int], span: int) -> dict[str, LongformerShape]:
-    """From (layers, heads, width, block). Narrow first windows and a mimetic start get it off its plateau."""
+    """From (layers, heads, width, block). Narrow first windows and a mimetic start get it off its plateau.
+
+    With fewer than four heads, the first layer cannot look at each of the two tokens on either side.
+    """
     return {
         name: LongformerShape(
             layers=layers,
             heads=heads,
             width=width,
             block=block,
-            windows=(4, 16) if layers < 3 else (4, 8, 32),  # the last one has to reach the neighbouring events
+            windows=(4, 32) if layers < 3 else (4, 8, 32),  # the last one has to reach the neighbouring events
             dropout=0.0,
             init_sd=round(0.7 / width**0.5, 3),
             residual_scale=0.2,
@@ -70,7 +73,7 @@ _LAPTOP_TEXT = Optimisation(
     max_grad_norm=1.0,
     batch=PresetInt(4),
     epochs=PresetInt(100),
-    most_steps=PresetInt(1800),
+    most_steps=PresetInt(1500),
     warmup=0.03,
     cooldown=0.6,
     evaluations=25,
@@ -97,7 +100,7 @@ LAPTOP = Profile(
     replace(
         player2vec.PAPER,
         population=Simulation(players=2000, days=15, sessions=12.5),
-        sizes=_longformers((2, 2, 48, 128), (3, 2, 64, 256), (4, 4, 96, 512), span=4096),
+        sizes=_longformers((2, 4, 48, 128), (3, 4, 64, 256), (4, 4, 96, 512), span=4096),
         optimisation=_LAPTOP_TEXT,
         rates={"player2vec-medium": PresetFloat(2.5e-3), "player2vec-large": PresetFloat(2e-3)},  # lower with width
         tune=0.1,
