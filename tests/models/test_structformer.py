@@ -51,6 +51,13 @@ def test_the_mlp_matches_a_mean_of_tokens(lengths):
     assert_same_outputs_and_gradients(model, model(*batch), mlp_outputs(model, *batch))
 
 
+@pytest.mark.parametrize("length", [False, True])
+def test_only_an_mlp_that_is_told_the_length_notices_a_session_played_twice(length):
+    model, (categories, numbers, _) = case(replace(MLP, length=length), [5])
+    once, twice = (model(categories.repeat(n, 1), numbers.repeat(n, 1), np.array([5 * n])) for n in (1, 2))
+    assert torch.allclose(once, twice, atol=1e-6) != length
+
+
 @pytest.mark.parametrize("shape", [MLP, TRANSFORMER])
 def test_padding_to_a_longer_neighbour_changes_no_output(shape):
     model, (categories, numbers, lengths) = case(shape, [3, 14])
