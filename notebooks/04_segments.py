@@ -123,7 +123,7 @@ has_clusters = k >= 2 and not measures.columns.empty
 why_not = f"Clusters need at least 20 players whose embeddings and behaviour differ, and {distinct} embeddings do."
 if has_clusters:
     varied = {name: v for name, v in rivals.items() if v.size and len(v.round(4).drop_duplicates()) >= k}
-    cores = Parallel(-1 if len(players) > 500 else 1)  # a map to a core, where that repays starting them
+    cores = Parallel(-1 if len(players) > 500 else 1, max_nbytes=None)  # a map to a core, if that repays starting them
     maps = dict(zip(varied, cores(map(delayed(project), varied.values())), strict=True))
     components, plane = maps[OURS]
     clusters = cluster(plane)

@@ -211,7 +211,7 @@ def examine(found, seed):
 
 trials = [(name, run) for name in vectors for run in large]
 jobs = [delayed(examine)(vectors[name](run), run.spec.seed) for name, run in trials]
-examined = Parallel(-1 if len(players) > 500 else 1)(jobs)  # a map to a core, where that repays starting them
+examined = Parallel(-1 if len(players) > 500 else 1, max_nbytes=None)(jobs)  # as in notebook 04
 
 
 # %%
