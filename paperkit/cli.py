@@ -19,6 +19,7 @@ _READING: dict[str, dict[str, Any]] = {
         for role in ("player", "time", "event")
     },
     "timezone": {"metavar": "ZONE", "help": "of times that have none, such as Europe/Berlin; otherwise they are UTC"},
+    "local_epochs": {"action": argparse.BooleanOptionalAction, "help": "whether epochs count in that zone, not UTC"},
     "day_first": {"action": argparse.BooleanOptionalAction, "help": "whether 01/02/2024 is the first of February"},
     "time_format": {"metavar": "FORMAT", "help": "a pattern such as %%d/%%m/%%Y, or a unit: s, ms, us or ns"},
     "decimal": {"metavar": "MARK", "help": 'the decimal mark, "." or ",", where the numbers do not show it'},

@@ -21,6 +21,14 @@ class SettingError(PaperkitError):
         self.setting = setting
 
 
+class ColumnError(SettingError):
+    """`columns` is our best guess at those to name, by role. The reader ends the message with a command for them."""
+
+    def __init__(self, message: str, columns: dict[str, str] | None = None, setting: str = "") -> None:
+        super().__init__(message, setting)
+        self.columns = columns or {}
+
+
 def notify(text: str) -> str:
     """What a user should know, though nothing failed. It reaches stderr, unless the logger is set otherwise."""
     logging.getLogger("paperkit").warning(printable(text))

@@ -14,7 +14,7 @@ from filelock import FileLock
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
-from paperkit.errors import PaperkitError, SettingError, Unsupported, listing, printable
+from paperkit.errors import ColumnError, PaperkitError, SettingError, Unsupported, listing, printable
 from paperkit.pairs import reconcile
 from paperkit.study import Study
 
@@ -116,7 +116,7 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
                 partial, partial, parameters, progress_bar=False, stderr_file=sys.stderr, config=config
             )
     except papermill.PapermillExecutionError as error:
-        if error.ename in (PaperkitError.__name__, SettingError.__name__, Unsupported.__name__):
+        if error.ename in (kind.__name__ for kind in (PaperkitError, SettingError, ColumnError, Unsupported)):
             raise PaperkitError(error.evalue) from None
         trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
         print(f"{trace}\n{source.stem} failed. Its output so far is in {os.path.relpath(partial)}", file=sys.stderr)

@@ -5,11 +5,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paperkit.errors import PaperkitError, SettingError, notify
+from paperkit.errors import PaperkitError, SettingError
 from paperkit.events.display import as_facts
 from paperkit.events.drafting import draft_description
 from paperkit.events.log import EventLog
-from paperkit.events.reading import locate, read_with
+from paperkit.events.reading import announced, locate, read_source
 
 if TYPE_CHECKING:
     from paperkit.players.schema import Schema
@@ -19,7 +19,7 @@ _IF_AMBIGUOUS = ("day_first", "decimal")  # what a longer log showed, and one da
 
 def inspect(arguments: Namespace) -> None:
     source = _source(arguments.log)
-    log = read_with(*locate(source), arguments.settings)
+    log = read_source(source, arguments.settings)
     if arguments.toml is not None:
         _describe(log, source, arguments.toml)
     else:
@@ -28,21 +28,17 @@ def inspect(arguments: Namespace) -> None:
 
 def read(arguments: Namespace, schema: "Schema | None" = None) -> EventLog:
     """As a model's own log was read. A setting is given up only if the file has no such column, or no time fits it."""
-    (path, described), given = locate(_source(arguments.log)), arguments.settings
-    remembered = schema.for_reading(described | given) if schema else {}
+    source, given = _source(arguments.log), arguments.settings
+    remembered = schema.for_reading(locate(source)[1] | given) if schema else {}
     spare = {name: value for name, value in (schema.detected if schema else {}).items() if name in _IF_AMBIGUOUS}
     while True:
         try:
-            log = read_with(path, remembered | described, given)
-            break
+            return announced(read_source(source, given, remembered))
         except SettingError as error:
             if error.setting in spare:
                 remembered[error.setting] = spare.pop(error.setting)
             elif remembered.pop(error.setting, None) is None:
                 raise
-    for repair in log.report["repairs"]:
-        notify(repair)
-    return log
 
 
 def _source(name: str) -> str:

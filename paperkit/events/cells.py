@@ -8,6 +8,11 @@ _SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?",
 _MISSING = ["", "NULL", "null", "Null", "(null)", "N/A", "n/a", "NaN", "nan", "NaT", "<NA>", "\\N"]
 _MISSING += _SPREADSHEET_ERRORS
 NOTHING = ["NA", "None", "undefined", "-", "?"]  # missing among ids, times and numbers, but real among categories
+# What trackers and programs write where they have no id.
+PLACEHOLDER = (
+    r"(?i)^(\[object \w+\]|\{?0{8}[-0]*\}?|-1(\.0)?|\[\]|\{\}|\$?\{+ ?(user|player)\w* ?\}+|"
+    r"[(<\[]?(anon|anonymous|guest|unknown|undefined|none|null|nil|nan|n/a|not[ _]?set|not_authenticated)[)>\]]?)$"
+)
 _TRUTHS = {spelling: word for word in ("true", "false") for spelling in (word.upper(), word.title())}
 _LIST_ITEM = r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,\[\]][^,\[\]]*"""
 
@@ -69,6 +74,17 @@ def as_text(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def as_id(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return cell.cast(pl.String) if dtype.is_integer() else by_distinct(spelt(cell, dtype), filled, pl.String())
+
+
+def as_player(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """As `as_id`, and null for a placeholder."""
+    if dtype.is_integer():
+        return pl.when(cell.cast(pl.Int128) != -1).then(cell).cast(pl.String)
+    return by_distinct(
+        spelt(cell, dtype),
+        lambda text: pl.when(~filled(text).str.contains(PLACEHOLDER)).then(filled(text)),
+        pl.String(),
+    )
 
 
 def as_list(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:

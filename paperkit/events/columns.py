@@ -1,13 +1,15 @@
 """Which columns of a table hold the player, the time and the event."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, SettingError, listing
-from paperkit.events.cells import as_id
+from paperkit.errors import ColumnError, listing
+from paperkit.events.cells import as_id, as_player
 from paperkit.events.description import Description
+from paperkit.events.guessing import NOT_THE_EVENTS_TIME, guess_columns
 from paperkit.events.layouts import LAYOUTS, Layout, recognise
 from paperkit.events.names import USUAL, candidates, matches, plain, words
 from paperkit.events.sources.tables import Table
@@ -15,7 +17,7 @@ from paperkit.events.time_checks import looks_like_times
 
 ROLES = ("player", "time", "date", "event", "event_id")
 _TIME_OF_DAY = r"^\d\d?:\d\d"
-_NOT_THE_EVENTS_TIME = re.compile("birth|install|signup|sign_up|regist|first|last|expir|join")
+_VALUE = re.compile(r"(eventparams|params?|parameter|property|attribute)?(value)?(string|int|float|double)?(value)")
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,18 @@ class Roles:
 
     layout: Layout = field(default_factory=Layout)
     columns: dict[str, list[str]] = field(default_factory=dict)
+    # For `anonymous`, `links`, `aliases` and `order`: the columns of each rank, which is the same in every file.
+    ranked: dict[str, list[list[str]]] = field(default_factory=dict)
 
     def __getitem__(self, role: str) -> list[str]:
         return self.columns.get(role, [])
+
+    @property
+    def taken(self) -> set[str]:
+        """The columns that are no fields. A second time column is still a clock, and a sequence number a field."""
+        own = (names[:1] if role == "time" else names for role, names in self.columns.items())
+        ids = (names for role, ranks in self.ranked.items() if role != "order" for names in ranks)
+        return {name for names in (*own, *ids) for name in names}
 
 
 def find_roles(table: Table, description: Description, like: Roles | None = None) -> Roles:
@@ -38,36 +49,101 @@ def find_roles(table: Table, description: Description, like: Roles | None = None
     found: dict[str, list[str]] = {}
     for role in ROLES:
         if (named := description.named(role)) is not None:
-            found[role] = [column for name in named for column in candidates([name], names)[:1]]
+            found[role] = list(dict.fromkeys(column for name in named for column in candidates([name], names)[:1]))
+    if not layout.event and "event" not in found and matches(layout.detail, names):
+        found |= {"event": [], "detail": matches(layout.detail, names)}
     for role in ROLES:
         if role not in found:
             free = [name for name in names if not any(name in taken for taken in found.values())]
-            declared = matches(getattr(layout, role, ()), free)
+            declared = matches(layout.declared(role), free)
             alike = matches(like[role], free) if like and role != "date" else []
             found[role] = declared or alike or _detect(role, table, free, found, layout)
-    found["time"] = found["time"][:1]
     if matches(layout.event, found["event"]):
-        found["detail"] = matches(layout.detail, names)[:1]
-    if matches(layout.player, found["player"]):
+        found["detail"] = [name for name in matches(layout.detail, names) if name not in description.asked_for]
+    if matches(layout.declared("player"), found["player"]):
         found["entity"] = matches(layout.entity, names)[:1]
-    return Roles(layout, {role: columns for role, columns in found.items() if columns})
+    ranked = {"order": [matches([name], names)[:1] for name in layout.order] or [matches(USUAL["order"], names)[:1]]}
+    if set(found["player"]) == set(matches(layout.declared("player"), names)) != set():
+        ranked |= {
+            role: [matches([n], names) for n in getattr(layout, role)] for role in ("anonymous", "links", "aliases")
+        }
+        found["person"] = matches(layout.person, names)[:1]
+    else:
+        ranked["anonymous"] = [candidates([name], names)[:1] for name in (description.named("player") or [])[1:]]
+    found |= {role: matches(getattr(layout, role), names) for role in ("depth", "parent")}
+    return Roles(layout, {role: columns for role, columns in found.items() if columns}, ranked)
 
 
-def missing_role(table: Table, roles: Roles, description: Description) -> PaperkitError:
-    role = "time" if roles["player"] else "player"
-    if description.named(role):
-        return unknown_column(table, role, description)
-    return PaperkitError(
-        f"Found no {role} column in {table.name}, which has {listing(table.columns)}. Name it with "
-        f'{role.upper()}=<column> for make, --{role} for a command, or {role}="<column>" in Python or in a .toml '
-        "description."
-    )
+def with_anonymous_ids(tables: list[Table], roles: list[Roles], description: Description) -> list[Roles]:
+    """In a plain table where some rows have only a device's id, that id comes after the player's."""
+
+    def spare(table: Table, own: Roles) -> list[str]:
+        is_open = own.layout.name == "none" and own["player"] and description.player is None
+        free = [name for name in table.columns if name not in own.taken and name not in description.asked_for]
+        return candidates(USUAL["anonymous"], free) if is_open else []
+
+    def is_needed(table: Table, own: Roles, names: list[str]) -> bool:
+        schema = table.rows.collect_schema()
+        player, device = (pl.coalesce(as_player(pl.col(n), schema[n]) for n in each) for each in (own["player"], names))
+        return bool(table.rows.select((player.is_null() & device.is_not_null()).any()).collect().item())
+
+    found = [(table, own, spare(table, own)) for table, own in zip(tables, roles, strict=True)]
+    if not any(is_needed(*each) for each in found if each[2]):
+        return roles
+    order = list(dict.fromkeys(plain(name) for *_, names in found for name in names))
+    return [
+        replace(
+            own,
+            columns=own.columns | {"player": [*own["player"], *names]},
+            ranked=own.ranked | {"anonymous": [matches([name], names) for name in order]},
+        )
+        if names
+        else own
+        for _, own, names in found
+    ]
 
 
-def unknown_column(table: Table, role: str, description: Description) -> PaperkitError:
-    named = listing(description.named(role) or ())
-    return SettingError(
-        f"{table.name} has no column {named} for the {role}. Name one of {listing(table.columns)}.", role
+def with_parameters(table: Table, roles: Roles, description: Description) -> Roles:
+    """Finds a `key` column and its `value` columns, if an event has a row for each of its parameters."""
+    free = [name for name in table.columns if name not in roles.taken]
+    keys, values = matches(USUAL["key"], free)[:1], [name for name in free if _VALUE.fullmatch(plain(name))]
+    if not (keys and values and roles["time"] and roles["player"]) or {*keys, *values} & description.asked_for:
+        return roles
+    if len(values) == 1 and plain(keys[0]) != USUAL["key"][0]:  # the names alone could be a game's own
+        event = pl.struct(*roles["player"], *roles["time"], *roles["event"])
+        counts = {"rows": pl.len(), "events": event.n_unique(), "pairs": pl.struct(event, *keys).n_unique()}
+        rows, events, pairs = table.rows.head(10_000).drop_nulls(keys).select(**counts).collect().row(0)
+        if not events < 0.7 * pairs > 0.6 * rows:
+            return roles
+    return replace(roles, columns=roles.columns | {"key": keys, "value": values})
+
+
+def missing_columns(table: Table, roles: Roles, description: Description) -> ColumnError:
+    """Names every role that has no column, with our best guess for each."""
+    wrong = [role for role in ROLES if description.named(role) and not roles[role]]
+    absent = [role for role in ("player", "time") if not roles[role] and role not in wrong]
+    near = {
+        role: close[0]
+        for role in wrong
+        if (close := get_close_matches((description.named(role) or [""])[0], table.columns, 1))
+    }
+    wanted = [role for role in ROLES[:4] if role != "date" and not roles[role] and description.named(role) != []]
+    detected = find_roles(table, replace(description, **dict.fromkeys(wrong)))  # type: ignore[arg-type]
+    near = {role: detected[role][0] for role in wrong if detected[role]} | near
+    guessed = near | guess_columns(table, [role for role in wanted if role not in near], [*roles.taken, *near.values()])
+    if unfilled := [role for role in (*wrong, *absent) if role not in guessed]:
+        guessed = {}
+    columns = listing(table.columns)
+    if wrong:
+        named = " and ".join(f"{listing(description.named(role) or ())} for the {role}" for role in wrong)
+        return ColumnError(f"{table.name} has no column {named}. Name one of {columns}.", guessed, wrong[0])
+    for_make, keys = " ".join(f"{role.upper()}=<column>" for role in absent), " and ".join(f"{r}=" for r in absent)
+    return ColumnError(
+        f"Found no {' and no '.join(absent)} column in {table.name}, which has {columns}. Name a column with "
+        f"{for_make} for make, or with {keys} in Python or in a .toml description."
+        + " No column holds times that paperkit reads without a time_format."
+        * ("time" in unfilled),
+        guessed,
     )
 
 
@@ -87,7 +163,24 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
         usual += [name for name in matches(["event_id"], free) if not _names_single_events(table, name, found)]
     if role == "player":
         usual += [name for name in free if re.search("(user|player)(id|uuid|guid)$", plain(name))]
-    return next(([name] for name in usual if not first_values(table, name).is_empty()), usual[:1])
+    filled = [name for name in dict.fromkeys(usual) if not first_values(table, name).is_empty()]
+    # A device's id does not beat the id of those who have signed in, however few they are.
+    rivals = [name for name in filled if name not in candidates([*USUAL["anonymous"], "clientid", "device"], free)]
+    return (_well_filled(table, rivals, 0.5) or filled or usual)[:1]
+
+
+def _well_filled(table: Table, names: list[str], share: float) -> list[str]:
+    """Those with at least this share of the values that the fullest has."""
+    if len(names) < 2:
+        return names
+    counts = _filled(table, names)
+    return [name for name in names if counts[name] >= share * max(counts.values())]
+
+
+def _filled(table: Table, names: list[str]) -> dict[str, int]:
+    schema = table.rows.collect_schema()
+    cells = (as_id(pl.col(name), schema[name]) if schema[name] == pl.String else pl.col(name) for name in names)
+    return table.rows.select(cell.count() for cell in cells).collect().row(0, named=True)
 
 
 def _names_single_events(table: Table, column: str, found: dict[str, list[str]]) -> bool:
@@ -103,15 +196,19 @@ def _detect_time(table: Table, usual: list[str], free: list[str]) -> list[str]:
     dates = candidates(USUAL["date"], free)
     stamps = [name for name, sample in samples.items() if looks_like_times(sample)]
     hours = [name for name, sample in samples.items() if dates and _has_times_of_day(sample)]
-    if best := [name for name in stamps if name not in dates] or hours or stamps:
-        return best[:1]
-    if usual:
-        return usual[:1]
-    possible = [name for name in free[:200] if not _NOT_THE_EVENTS_TIME.search(words(name))]
+    full = _well_filled(table, list(dict.fromkeys([*stamps, *hours])), 0.9)
+    stamps, hours = ([name for name in names if name in full] for names in (stamps, hours))
+    best = ([name for name in stamps if name not in dates] or hours or stamps or usual)[:1]
+    if best and 2 * table.rows.select(pl.col(best).count()).collect().item() >= table.height:
+        return best
+    possible = [name for name in free[:200] if name not in best and not NOT_THE_EVENTS_TIME.search(words(name))]
     samples = {name: first_values(table, name) for name in possible}
     # A large number is a time only under a name that says so.
     timed = [name for name, sample in samples.items() if _is_spelt(name, sample) and looks_like_times(sample)]
-    return timed if len(timed) == 1 else []
+    if not (timed := _well_filled(table, [*best, *timed], 0.5)) or timed[:1] == best:
+        return best
+    starts = [name for name in timed if re.search("(^|_)(start(ed)?|begin|began)(_|$)", words(name))]
+    return timed if len(timed) == 1 else starts if len(starts) == 1 else []
 
 
 def _is_spelt(name: str, sample: pl.Series) -> bool:

@@ -1,6 +1,5 @@
 """What a user can say about a log, in a `.toml` file or as arguments (docs/your-data.md)."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import polars as pl
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.layouts import LAYOUTS
+from paperkit.events.sources.encodings import encoding_of
 
 KINDS = ("number", "category", "list", "clock", "ignore")
 _GAP = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)")
@@ -32,6 +32,7 @@ class Description:
     event_id: str | list[str] | None = None
     time_format: str | None = None
     timezone: str | None = None
+    local_epochs: bool | None = None
     day_first: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -41,6 +42,8 @@ class Description:
     merge_ids: bool | None = None
     complete: bool = False
     session_gap: str = "15m"  # player2vec §3.1
+    passive_events: list[str] = field(default_factory=list)
+    play_events: list[str] = field(default_factory=list)
     events: list[str] | None = None
     fields: list[str] | None = None
     kinds: dict[str, str] = field(default_factory=dict)
@@ -55,6 +58,11 @@ class Description:
         """The fields that are named, and so are kept whatever they hold."""
         kept = (name for name, kind in self.kinds.items() if kind != "ignore")
         return {*(self.fields or ()), *kept, *self.dictionary}
+
+    @property
+    def mentioned(self) -> set[str]:
+        """The fields that are named, to keep them or to leave them out."""
+        return {*self.asked_for, *self.skip_fields, *self.kinds}
 
     def leaves_out(self, field: str) -> bool:
         is_unlisted = self.fields is not None and field not in self.fields
@@ -101,10 +109,8 @@ def advice(setting: str, value: str | bool = True) -> str:
 
 def load_description(path: Path) -> tuple[str, dict[str, Any]]:
     """Where the file says that the log is, and its other settings, checked."""
-    raw = path.read_bytes()
     try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-        settings = tomllib.loads(text)
+        settings = tomllib.loads(path.read_text(encoding_of(path, "utf-8")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise PaperkitError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     store.check_format(settings.pop("format", store.FORMAT), path)
@@ -128,7 +134,7 @@ def _is_kinds(value: Any) -> bool:
 
 
 def _is_dictionary(value: Any) -> bool:
-    return isinstance(value, dict) and all(isinstance(v, dict) and _is_names([*v.values()]) for v in value.values())
+    return isinstance(value, dict) and all(isinstance(v, dict) and _is_names([*v, *v.values()]) for v in value.values())
 
 
 def _accepted_by(attempt: Callable[[str], object]) -> Callable[[Any], bool]:
@@ -153,12 +159,16 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
         'a zone such as "Europe/Berlin"',
     ),
     **dict.fromkeys(
-        ("day_first", "skip_broken", "merge_ids", "complete"), (lambda value: isinstance(value, bool), "true or false")
+        ("local_epochs", "day_first", "skip_broken", "merge_ids", "complete"),
+        (lambda value: isinstance(value, bool), "true or false"),
     ),
     "decimal": (lambda value: value in (".", ","), '"." or ","'),
     "encoding": (_accepted_by("a".encode), 'an encoding such as "cp1251"'),
     "session_gap": (lambda value: _seconds(value) > 0, 'a length of time such as "90s", "15m" or "2h"'),
-    **dict.fromkeys(("skip_files", "skip_fields", "events", "fields"), (_is_names, "a list of names in quotes")),
+    **dict.fromkeys(
+        ("skip_files", "skip_fields", "passive_events", "play_events", "events", "fields"),
+        (_is_names, "a list of names in quotes"),
+    ),
     "kinds": (_is_kinds, f"a table that gives fields one of the kinds {listing(KINDS)}"),
-    "dictionary": (_is_dictionary, 'one table a field, such as [dictionary.item] with lines like 101 = "hammer"'),
+    "dictionary": (_is_dictionary, 'one table a field, such as [dictionary.item] with lines like "101" = "hammer"'),
 }

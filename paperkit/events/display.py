@@ -55,8 +55,17 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("Layout", LAYOUTS.get(report["layout"], Layout()).title)]
     for role in sorted(columns, key=["player", "time", "date", "event", "detail", "event_id"].index):
         names = [columns[role]] if isinstance(columns[role], str) else columns[role]
-        rows.append((titles.get(role, f"{role.title()} column"), ", else ".join(names) or "none"))
-    zone = f" (times with no zone were read as {told.timezone})" if told.timezone else ""
+        rows.append(
+            (
+                titles.get(role, f"{role.title()} column"),
+                (", " if role == "detail" else ", else ").join(names) or "none",
+            )
+        )
+    zone = (
+        f" ({'epochs and ' * report['local_epochs']}times with no zone were read as {told.timezone})"
+        if told.timezone
+        else ""
+    )
     rows += [
         ("Events", f"{summary['events']:,} of {counted(summary['event_types'], 'type')}"),
         ("Players", f"{summary['players']:,}" + " (a selection; the counts of rows are the source's)" * log.is_view),
@@ -68,6 +77,8 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
         ("Kept though identical", f"{report['identical_rows']:,}"),
         ("Out of order", f"{report['out_of_order']:.1%} of events are earlier than their player's previous row"),
     ]
+    if report["encodings"]:
+        rows.append(("Encoding", ", ".join(report["encodings"])))
     if report["skipped_lines"]:
         rows.append(("Lines skipped", _counts(report["skipped_lines"])))
     skipped = [f"{name}: {reason}" for name, reason in report["skipped_files"].items()]

@@ -10,6 +10,7 @@ from paperkit.events.log import EventLog
 
 _OPTIONAL = {
     "timezone": ("Europe/Berlin", "of times that have no zone; otherwise they are UTC"),
+    "local_epochs": (True, "epochs count in that zone too"),
     "day_first": (True, "01/02/2024 is the first of February"),
     "time_format": ("%d/%m/%Y %H:%M", 'or the unit of a number: "s", "ms", "us" or "ns"'),
     "decimal": (",", "1.234 is over a thousand"),
@@ -17,6 +18,8 @@ _OPTIONAL = {
     "skip_broken": (True, "count broken lines instead of stopping"),
     "skip_files": (["debug*.csv"], "in a folder or an archive"),
     "skip_fields": (["chat"], "left out, if the log has them"),
+    "passive_events": (["gift_received"], "more events that are not play, beside uninstalls and the like"),
+    "play_events": (["email_sent"], "events that are play, whatever their name suggests"),
     "complete": (True, "no day is missing, and the last rows have sound clocks"),
     "merge_ids": (True, "ids that differ only in case or leading zeros are one player"),
 }
@@ -44,10 +47,7 @@ def _columns(log: EventLog) -> list[str]:
         if (named := getattr(told, role)) is not None:
             lines.append(f"{role} = {_value(named)}")
         elif role in report["columns"]:
-            found = report["columns"][role]
-            lines.append(
-                f"{pinned}{role} = {_value(found[0] if role == 'time' and isinstance(found, list) else found)}"
-            )
+            lines.append(f"{pinned}{role} = {_value(report['columns'][role])}")
     return lines
 
 
@@ -56,7 +56,7 @@ def _settings(log: EventLog) -> list[str]:
     lines = [f"session_gap = {_value(told.session_gap)}"]
     for name, (example, meaning) in _OPTIONAL.items():
         value = getattr(told, name)
-        is_set = bool(value) or (value is False and name in ("day_first", "merge_ids"))
+        is_set = bool(value) or (value is False and name in ("local_epochs", "day_first", "merge_ids"))
         lines.append(f"{name} = {_value(value)}" if is_set else f"# {name} = {_value(example)}  # {meaning}")
     return lines
 

@@ -1,5 +1,6 @@
 """Raw tables to the files of an EventLog, with a count of every row that was not kept."""
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import asdict
@@ -9,20 +10,31 @@ from typing import Any
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import ColumnError, PaperkitError, listing
 from paperkit.events import stages
+from paperkit.events.cells import as_text
 from paperkit.events.census import OWNER
+from paperkit.events.columns import Roles
 from paperkit.events.coverage import find_coverage
+from paperkit.events.description import Description, advice
 from paperkit.events.fields import MODELLED, Field, infer_fields
+from paperkit.events.folding import DEPTH, KEY, fold_parameters, fold_parts
+from paperkit.events.guessing import guess_columns
 from paperkit.events.hindsight import without_hindsight
+from paperkit.events.identities import has_links, link_players, without_zero
 from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
 from paperkit.events.journal import Journal
+from paperkit.events.names import FILE, words
 from paperkit.events.partitions import deal, write_partitions
+from paperkit.events.repeats import mark_overlaps
 from paperkit.events.respellings import merge_spellings
 from paperkit.events.sources.tables import Table
 from paperkit.events.splits import draws
-from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock
+from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock, newest_first
 from paperkit.events.times import Clock
+
+_FEW = 3  # events with no time, which even a tiny log may have
+_ENVIRONMENT = re.compile(r"(^|_)env(ironment)?(_name)?$")
 
 
 def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scratch: Path) -> dict[str, Any]:
@@ -32,16 +44,24 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
         raise _nothing_in(label, tables, journal)
     joined = join_tables(tables, journal)
     columns, broken_before = joined.columns, journal.broken_lines
-    clock = find_clock(joined.rows, columns["time"][0], journal)
+    main, time_column = joined.roles[0], columns["time"][0]
+    clock = find_clock(joined.rows, time_column, journal, main.layout.local_epochs)
     rows = _with_times(joined.rows, clock, scratch, is_cheap=len(tables) == 1)
-    total = int(rows.select(pl.len()).collect().item()) + broken_before
+    total = _height(rows) + broken_before
+    rows = _one_row_an_event(rows, joined, scratch)
+    folded = total - broken_before - _height(rows)
+    rows = without_zero(rows, journal)
+    if has_links(rows):
+        rows = _written_down(link_players(rows, journal), scratch / "linked.parquet")
     identified, dropped = _identified(rows)
-    identified = check_times(identified, columns["time"][0], clock, journal)
+    identified = check_times(identified, time_column, clock, journal)
+    _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, journal)
     identified = merge_spellings(merge_spellings(identified, "player", journal), "event", journal)
-    coverage = find_coverage(identified, journal)
 
     event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
     _check_events(list(event_counts), label, journal)
+    passive = _passive_events(list(event_counts), joined, journal)
+    coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, journal)
     retained = stages.retain_events(identified, told.events)
     sizes = retained.group_by("player").len().collect()
     if sizes.is_empty():
@@ -49,24 +69,36 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
     owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
     fields = without_hindsight(retained, infer_fields(owned, names, joined.envelope, clock, journal), told.asked_for)
+    _check_environments(retained, fields, journal)
+    if len(tables) > 1:
+        retained = mark_overlaps(
+            retained, total, [f.column for f in fields if f.kind in MODELLED and f.item is None], journal
+        )
+    if backwards := newest_first(identified, len(tables) == 1):
+        journal.note(f"The newest events come first in {listing(backwards, 3)}, so ties are read from the bottom up.")
+        place = pl.when(pl.col(FILE).is_in(backwards)).then(-pl.col("row").cast(pl.Int64))
+        retained = retained.with_columns(place.alias(stages.FROM_BELOW))
     piles = deal(stages.drop_fields(retained, fields), sizes, scratch)
     events = [stages.convert_values(pile, fields, told.dictionary) for pile in piles]
     if not told.time:
         clocks = [field.name for field in fields if field.kind == "clock"]
-        check_finest_clock(pl.concat(events), clocks, columns["time"][0], label)
-    players, counts = write_partitions(events, told.gap, folder)
+        check_finest_clock(pl.concat(events), clocks, time_column, label)
+    passive = _as_stored(passive, list(event_counts), told)
+    players, counts, left_out = write_partitions(events, told.gap, passive, folder)
     if players.is_empty():
-        raise PaperkitError(f"The time column {columns['time'][0]!r} of {label} is empty. Name another column.")
+        raise PaperkitError(f"The time column {time_column!r} of {label} is empty. Name another column.")
     _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, fields, folder)
 
     dropped |= {
+        "part of an event on another row": folded,
         "a broken line": journal.broken_lines,
         "not among the events to keep": sum(event_counts.values()) - int(sizes["len"].sum()),
         "delivered again": counts["redelivered"],
         "no time in any of the player's rows": counts["never timed"],
     }
     report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, journal)
-    report |= {"event_counts": event_counts, "fields_per_event": _fields_per_event(retained, fields)}
+    report |= {"event_counts": dict(Counter(event_counts) - left_out), "passive_events": passive}
+    report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": clock.local_epochs}
     is_text = not journal.text_columns.isdisjoint(columns["player"])
     is_whole = (players["player"].cast(pl.Int64, strict=False).cast(pl.String)).eq_missing(players["player"]).all()
     report |= {"coverage": coverage.to_dict(), "integer_ids": is_whole and not is_text, "day_first": journal.day_first}
@@ -79,7 +111,7 @@ def _of_tables(joined: Joined) -> dict[str, Any]:
         "layout": main.layout.name,
         "tables": len(joined.roles),
         "columns": {role: names[0] if len(names) == 1 else names for role, names in columns.items()},
-        "columns_differ": len(columns["time"]) > 1 or any(own["player"] != main["player"] for own in joined.roles),
+        "columns_differ": any(own[role] != main[role] for own in joined.roles for role in ("player", "time")),
     }
 
 
@@ -89,6 +121,7 @@ def _of_rows(dropped: dict[str, int], counts: Counter[str], journal: Journal) ->
         "events_without_time": counts["untimed"],
         "identical_rows": counts["identical"],
         "out_of_order": counts["backwards"] / max(1, counts["pairs"]),
+        "encodings": sorted(journal.encodings),
         "skipped_lines": dict(journal.skipped_lines),
         "skipped_files": journal.skipped_files,
         "notes": journal.notes,
@@ -111,10 +144,22 @@ def _with_times(rows: pl.LazyFrame, clock: Clock, scratch: Path, is_cheap: bool)
     """Many passes follow, so parsed times and joined tables are written down once."""
     dtype = rows.collect_schema()[WRITTEN]
     rows = rows.with_row_index("row").with_columns(time=clock.read(pl.col(WRITTEN), dtype))
-    if is_cheap and dtype.is_temporal():
-        return rows
-    rows.sink_parquet(scratch / "joined.parquet", compression="lz4", statistics=False)
-    return pl.scan_parquet(scratch / "joined.parquet", glob=False, hive_partitioning=False)
+    return rows if is_cheap and dtype.is_temporal() else _written_down(rows, scratch / "joined.parquet")
+
+
+def _written_down(rows: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+    rows.sink_parquet(path, compression="lz4", statistics=False)
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def _height(rows: pl.LazyFrame) -> int:
+    return int(rows.select(pl.len()).collect().item())
+
+
+def _one_row_an_event(rows: pl.LazyFrame, joined: Joined, scratch: Path) -> pl.LazyFrame:
+    if KEY in rows.collect_schema():
+        rows = fold_parameters(rows, joined.parameter_field, scratch)
+    return fold_parts(rows, scratch) if DEPTH in rows.collect_schema() else rows
 
 
 def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
@@ -146,6 +191,52 @@ def _check_events(present: list[str], label: str, journal: Journal) -> None:
             f"The events {listing(alike, 6)} differ only in case or spelling, and are kept apart. To merge them, "
             "rename them under [dictionary.event] in a description."
         )
+
+
+def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, journal: Journal) -> None:
+    """An event with no time borrows its neighbour's, which is no basis for most of a log."""
+    count, timed = rows.select(pl.len(), pl.col("time").count()).collect().row(0)
+    if count - timed > max(_FEW, timed) and not journal.description.skip_broken:
+        raise ColumnError(
+            f"Only {timed:,} of {count:,} events have a time in column {roles['time'][0]!r}. Name another column, or "
+            f"{advice('skip_broken')} to give the rest their neighbours' times.",
+            guess_columns(table, ["time"], list(roles.taken)),
+        )
+
+
+def _check_environments(rows: pl.LazyFrame, fields: list[Field], journal: Journal) -> None:
+    for name in (field.column for field in fields if _ENVIRONMENT.search(words(field.column))):
+        cell = as_text(pl.col(name), rows.collect_schema()[name])
+        found = rows.select(cell.drop_nulls().unique().sort()).collect().to_series()
+        if len(found) > 1 and found.str.contains("(?i)^(prod|live|dev|stag|test|sandbox|qa)").any():
+            journal.repair(
+                f"The log mixes {len(found)} environments, {listing(found, 5)}, and all are read. If some hold "
+                "testers' play, export only the live one."
+            )
+
+
+def _passive_events(names: list[str], joined: Joined, journal: Journal) -> list[str]:
+    """Those that happen to a player, and do not show that they played."""
+    told, layouts = journal.description, {roles.layout.name: roles.layout for roles in joined.roles}.values()
+    for setting in ("passive_events", "play_events"):
+        if absent := [name for name in getattr(told, setting) if name not in names]:
+            journal.note(f"Of the {setting}, the log has no {listing(absent)}.")
+    known = [name for name in names if any(layout.is_passive(name) for layout in layouts)]
+    passive = [name for name in names if name in (*known, *told.passive_events) and name not in told.play_events]
+    if set(told.events or names) <= set(passive):  # a log of nothing else is about them
+        return []
+    if passive:
+        journal.note(
+            f"The events {listing(passive, 8)} are not play: they start no session and end no absence. A description "
+            "can list more under passive_events, and fewer under play_events."
+        )
+    return passive
+
+
+def _as_stored(passive: list[str], names: list[str], told: Description) -> list[str]:
+    """Under their names from the dictionary. One that it merges with play is play."""
+    word = told.dictionary.get("event", {})
+    return sorted({word.get(name, name) for name in passive} - {word.get(n, n) for n in names if n not in passive})
 
 
 def _write_raw_sample(rows: pl.LazyFrame, players: pl.DataFrame, fields: list[Field], folder: Path) -> None:

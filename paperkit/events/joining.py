@@ -2,19 +2,34 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
-from paperkit.events.cells import as_id, as_text, spelt
-from paperkit.events.columns import ROLES, Roles, find_roles, first_values, missing_role, unknown_column
+from paperkit.events.cells import PLACEHOLDER, as_id, as_list, as_player, as_text, is_sequence, spelt
+from paperkit.events.columns import (
+    ROLES,
+    Roles,
+    find_roles,
+    first_values,
+    missing_columns,
+    with_anonymous_ids,
+    with_parameters,
+)
+from paperkit.events.description import Description
+from paperkit.events.folding import DEPTH, KEY, PARENT, VALUE
+from paperkit.events.guessing import guess_columns
+from paperkit.events.identities import PERSON
 from paperkit.events.journal import Journal
-from paperkit.events.names import FILE, LINE, plain, spelling_key
+from paperkit.events.layouts import Layout
+from paperkit.events.names import FILE, LINE, plain, spelling_key, tidy
+from paperkit.events.numbers import as_number
 from paperkit.events.respellings import follow_renames, shared_roles
 from paperkit.events.sources import limits
-from paperkit.events.sources.tables import Table
-from paperkit.events.stages import EVENT_ID, KEYS
+from paperkit.events.sources.tables import Table, merge_exclusive
+from paperkit.events.stages import EVENT_ID, KEYS, ORDER
 from paperkit.events.time_checks import WRITTEN
 
 NOT_A_PLAYER = " not a player"
@@ -33,6 +48,16 @@ class Joined:
     rows: pl.LazyFrame
     roles: list[Roles]  # of each table that was read, the largest first
     envelope: dict[str, str]  # the fields that are a tool's own, and its name
+    description: Description
+
+    def parameter_field(self, key: str) -> str:
+        """The field of a parameter that has a row of its own: the one that it would have as a column."""
+        layout = next(roles.layout for roles in self.roles if roles["key"])
+        column = "".join(layout.payload[-1:]) + (tidy(key) or UNNAMED)
+        name = _field_name(column, layout, self.description)
+        name += "_" * (name in _RESERVED)
+        self.envelope.update({name: layout.title} if layout.is_envelope(column) else {})
+        return name
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -44,20 +69,38 @@ def join_tables(tables: list[Table], journal: Journal) -> Joined:
     main, roles = _assign(tables, journal)
     tables = [table for table in tables if id(table) in roles]
     from_names = _events_from_names(tables, roles, journal)
+    told, found = journal.description, [roles[id(table)] for table in tables]
+    found = [
+        replace(own, columns={r: c for r, c in own.columns.items() if r != "event"}) for own in found if from_names
+    ] or found
+    found = [with_parameters(*each, told) for each in zip(tables, with_anonymous_ids(tables, found, told), strict=True)]
     spellings: dict[str, str] = {}
     envelope: dict[str, str] = {}
     frames = []
-    for table in tables:
-        own = roles[id(table)]
-        if from_names:
-            own = roles[id(table)] = Roles(own.layout, {r: c for r, c in own.columns.items() if r != "event"})
-        fields = _field_names(table, own, spellings)
+    for table, own in zip(tables, found, strict=True):
+        table = _with_one_payload(table, own.layout)
+        fields = _field_names(table, own, spellings, told)
         envelope |= {name: own.layout.title for name, column in fields.items() if own.layout.is_envelope(column)}
-        keys = _keys(table, own, from_names.get(table.name, UNNAMED if main["event"] else "event"))
-        frames.append(table.rows.select(LINE, *keys, *(pl.col(column).alias(name) for name, column in fields.items())))
+        keys = _ids(table, own, journal) | _keys(
+            table, own, from_names.get(table.name, UNNAMED if main["event"] else "event")
+        )
+        values = {
+            name: _single(table, column) if own.layout.is_single(column) else pl.col(column)
+            for name, column in fields.items()
+        }
+        frames.append(table.rows.select(LINE, *(cell.alias(name) for name, cell in (keys | values).items())))
     limits.check_fields(spellings.values(), "The log")
-    by_size = [roles[id(table)] for table in sorted(tables, key=lambda table: -table.height)]
-    return Joined(_concat(frames), by_size, envelope)
+    by_size = [own for _, own in sorted(zip(tables, found, strict=True), key=lambda each: -each[0].height)]
+    if not (from_names or main["event"] or main["detail"] or told.event is not None):
+        _suggest_event(max(tables, key=lambda table: table.height), by_size[0], journal)
+    return Joined(_concat(frames), by_size, envelope, told)
+
+
+def _suggest_event(table: Table, roles: Roles, journal: Journal) -> None:
+    if column := guess_columns(table, ["event"], list(roles.taken)).get("event"):
+        journal.note(
+            f"No column is named like an event's, so all are of one type. If {column!r} is, name it with --event."
+        )
 
 
 def _assign(tables: list[Table], journal: Journal) -> tuple[Roles, dict[int, Roles]]:
@@ -69,7 +112,7 @@ def _assign(tables: list[Table], journal: Journal) -> tuple[Roles, dict[int, Rol
     by_size = sorted(tables, key=lambda table: (-rows_alike[tuple(table.columns)], -table.height))
     complete = ((table, found) for table in by_size if (found := find_roles(table, told))["player"] and found["time"])
     if not (first := next(complete, None)):
-        raise missing_role(by_size[0], find_roles(by_size[0], told), told)
+        raise missing_columns(by_size[0], find_roles(by_size[0], told), told)
     if not first[1]["event"]:  # a large table of players must not outvote a small one of events
         first = next(
             ((t, found) for t, found in complete if found["event"] and found["time"] != first[1]["time"]), first
@@ -87,7 +130,7 @@ def _assign(tables: list[Table], journal: Journal) -> tuple[Roles, dict[int, Rol
             journal.skipped_files[table.name] = f"no table of events ({table.height:,} rows)"
     for role in ROLES:
         if told.named(role) and not any(own[role] for own in roles.values()):
-            raise unknown_column(by_size[0], role, told)
+            raise missing_columns(model, main, told)
     return main, roles
 
 
@@ -123,11 +166,14 @@ def _unnumbered(name: str) -> str:
     return re.sub(r"[\W_]+$", "", "".join(kept))
 
 
-def _field_names(table: Table, roles: Roles, spellings: dict[str, str]) -> dict[str, str]:
+def _field_names(table: Table, roles: Roles, spellings: dict[str, str], description: Description) -> dict[str, str]:
     """Each field's column. `spellings` remembers the first spelling of a name, for the tables that follow."""
-    taken = {column for columns in roles.columns.values() for column in columns}
+    named = {*description.asked_for, *description.kinds}  # even an id that serves for linking can be kept as a field
+    taken = {column for column in roles.taken if named.isdisjoint(roles.layout.field_names(column))}
+    taken |= {column for role in ("player", "time", "event") for column in roles[role][:1]}
     columns = [column for column in table.columns if column not in taken]
-    short = {column: roles.layout.field_name(column) for column in columns}
+    usual = {roles.layout.field_names(column)[0] for column in columns}
+    short = {column: _field_name(column, roles.layout, description, usual) for column in columns}
     uses = Counter(short.values())
     fields: dict[str, str] = {}
     for column in columns:
@@ -140,41 +186,101 @@ def _field_names(table: Table, roles: Roles, spellings: dict[str, str]) -> dict[
     return fields
 
 
-def _keys(table: Table, roles: Roles, default_event: str) -> list[pl.Expr]:
+def _with_one_payload(table: Table, layout: Layout) -> Table:
+    """Kinds of event can keep the same field in different places, as PlayFab's classic and entity events do."""
+    places: dict[str, list[str]] = {}
+    for column in table.columns:
+        if (name := layout.field_names(column)[0]) != column and not layout.is_envelope(column):
+            places.setdefault(name, []).append(column)
+    return replace(table, rows=merge_exclusive(table.rows, places.values()))
+
+
+def _field_name(column: str, layout: Layout, description: Description, used: Container[str] = ()) -> str:
+    """A description can call a field by its column, or with or without the tool's name, if no other is called so."""
+    usual, *others = layout.field_names(column)
+    named = description.mentioned
+    return next((name for name in others if name in named and name not in used and usual not in named), usual)
+
+
+def _single(table: Table, column: str) -> pl.Expr:
+    """The value itself, if no row has more than one in its list."""
+    cell, dtype = pl.col(column), table.rows.collect_schema()[column]
+    is_list = pl.lit(True) if is_sequence(dtype) else spelt(cell, dtype).str.starts_with("[")
+    items = as_list(cell, dtype)
+    if table.rows.select((is_list & (items.list.len() > 1)).any()).collect().item():
+        return cell
+    return pl.when(is_list).then(items.list.first()).otherwise(spelt(cell, dtype))
+
+
+def _ids(table: Table, roles: Roles, journal: Journal) -> dict[str, pl.Expr]:
+    """`player` where a row has signed in, and the other ids for `link_players`."""
+    anonymous = [name for names in roles.ranked.get("anonymous", ()) for name in names]
+    ids = {"player": [name for name in roles["player"] if name not in anonymous], PERSON: roles["person"]}
+    for role in ("anonymous", "links", "aliases"):
+        ids |= {f" {role} {rank:02}": names for rank, names in enumerate(roles.ranked.get(role, ()))}
+    singles = [name for names in ids.values() for name in names if roles.layout.is_single(name)]
+    cells = {
+        name: as_player(_single(table, name), pl.String()) if name in singles else player_ids(table, name, journal)
+        for name in dict.fromkeys(name for names in ids.values() for name in names)
+    }
+    nobody = pl.lit(None, pl.String)
+    return {
+        key: pl.coalesce(*map(cells.__getitem__, names), nobody)
+        for key, names in ids.items()
+        if names or key == "player"
+    }
+
+
+def _keys(table: Table, roles: Roles, default_event: str) -> dict[str, pl.Expr]:
     schema, layout = table.rows.collect_schema(), roles.layout
 
-    def text(role: str) -> pl.Expr:
-        return pl.coalesce(*(as_text(pl.col(name), schema[name]) for name in roles[role]), pl.lit(None, pl.String))
+    def texts(role: str) -> list[pl.Expr]:
+        return [as_text(pl.col(name), schema[name]) for name in roles[role]]
 
-    event = text("event")
+    def text(role: str) -> pl.Expr:
+        return pl.coalesce(*texts(role), pl.lit(None, pl.String))
+
+    event = text("event") if roles["event"] else pl.lit(default_event)
     if roles["detail"]:
-        kind = pl.when((event != layout.plain_event) | text("detail").is_null()).then(event)
-        event = pl.concat_str(kind, text("detail"), separator=":", ignore_nulls=True).replace("", None)
-    written = pl.col(roles["time"]) if roles["time"] else pl.lit(None)
+        kind = pl.when(~event.is_in(layout.plain_events) | text("detail").is_null()).then(event)
+        event = pl.concat_str(kind, *texts("detail"), separator=":", ignore_nulls=True).replace("", None)
+    keys = {"event": event.fill_null(UNNAMED), WRITTEN: _written_time(table, roles), FILE: pl.lit(table.name)}
     if roles["date"] and roles["time"]:
         day = text("date").str.replace(r"[T ]00:00:00\S*$", "")
-        written = pl.when(text("time").is_not_null()).then(pl.concat_str(day, text("time"), separator=" "))
-    keys = {
-        "player": pl.coalesce(*(player_ids(table, name) for name in roles["player"]), pl.lit(None, pl.String)),
-        "event": event.fill_null(UNNAMED if roles["event"] else default_event),
-        WRITTEN: written,
-        FILE: pl.lit(table.name),
-    }
-    if roles["event_id"]:
-        keys[EVENT_ID] = text("event_id")
+        keys[WRITTEN] = pl.when(text("time").is_not_null()).then(pl.concat_str(day, text("time"), separator=" "))
+    carried = {EVENT_ID: "event_id", KEY: "key", VALUE: "value", PARENT: "parent"}
+    keys |= {name: text(role) for name, role in carried.items() if roles[role]}
+    if roles["depth"]:
+        keys[DEPTH] = as_number(text("depth"), pl.String())
+    for rank, names in enumerate(roles.ranked.get("order", ())):
+        keys |= {f"{ORDER} {rank}": as_number(pl.col(name), schema[name]) for name in names}
     if roles["entity"]:
         keys[NOT_A_PLAYER] = text("entity").str.to_lowercase().is_in(layout.not_players)
-    return [key.alias(name) for name, key in keys.items()]
+    return keys
 
 
-def player_ids(table: Table, column: str) -> pl.Expr:
+def _written_time(table: Table, roles: Roles) -> pl.Expr:
+    """The first of the time columns that a row has. .NET writes the year 1 for none."""
+    schema, names = table.rows.collect_schema(), roles["time"]
+    if len(names) < 2:
+        return pl.col(names) if names else pl.lit(None)
+    texts = [as_id(pl.col(name), schema[name]) for name in names]
+    if len({schema[name] for name in names}) == 1 and schema[names[0]].is_temporal():
+        return pl.coalesce(pl.when(pl.col(name).dt.year() > 1).then(name) for name in names)
+    return pl.coalesce(pl.when(~text.str.starts_with("0001-")).then(text) for text in texts)
+
+
+def player_ids(table: Table, column: str, journal: Journal) -> pl.Expr:
     """Stops at ids that a spreadsheet or a float has rounded: different players would become one."""
     dtype = table.rows.collect_schema()[column]
-    player = as_id(pl.col(column), dtype)
+    player = as_player(pl.col(column), dtype)
     if dtype.is_integer():
         return player
     cells = table.rows.select(column).unique().drop_nulls().collect()
-    ids = cells.select(player).to_series().drop_nulls()
+    ids = cells.select(as_id(pl.col(column), dtype)).to_series().drop_nulls()
+    if len(placeholders := ids.filter(ids.str.contains(PLACEHOLDER))):
+        journal.note(f"In {column!r}, {listing(placeholders.unique().sort(), 5)} stands for no id.")
+        ids = ids.filter(~ids.str.contains(PLACEHOLDER))
     if ids.equals(cells[column], check_dtypes=True):  # nothing to tidy, in any of the many passes to come
         player = pl.col(column)
     rounded = ids.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")

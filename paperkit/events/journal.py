@@ -15,6 +15,7 @@ class Journal:
     notes: list[str] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)  # the notes that are worth a word wherever the log is used
     text_columns: set[str] = field(default_factory=set)  # that a frame or a Parquet file types as text
+    encodings: set[str] = field(default_factory=set)
     day_first: bool | None = None  # as the dates showed
     broken_lines: int = 0
     saw_semicolons: bool = False  # the separator of the locales where 1.234 is over a thousand

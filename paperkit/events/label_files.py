@@ -13,7 +13,6 @@ from paperkit.events.cells import as_id, as_text, filled
 from paperkit.events.description import Description
 from paperkit.events.joining import player_ids
 from paperkit.events.journal import Journal
-from paperkit.events.log import EventLog
 from paperkit.events.names import FILE, LINE, USUAL, matches
 from paperkit.events.numbers import CONVENTION, as_number
 from paperkit.events.sources.frames import as_polars
@@ -24,17 +23,20 @@ from paperkit.events.times import PLAUSIBLE
 if TYPE_CHECKING:
     import pandas as pd
 
+    from paperkit.events.log import EventLog
+
 LabelSource: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | pd.Series"
 _CUTOFFS = [f"{name} {unit}" for name in ("cutoff", "as of") for unit in ("", "date", "time", "timestamp", "at", "utc")]
 
 
-def read_labels(source: LabelSource, log: EventLog) -> tuple[pl.DataFrame, list[str]]:
+def read_labels(source: LabelSource, log: "EventLog") -> tuple[pl.DataFrame, list[str]]:
     """One row a player, sorted: `player`, the label as `text` and as a `number` where it is one, and maybe `cutoff`.
 
     And notes on the rows that were left out. Times and numbers follow the settings that `log` was read with.
     """
     told = log.description
-    journal = Journal(replace(Description(), timezone=told.timezone, day_first=told.day_first, decimal=told.decimal))
+    spelling = Description(timezone=told.timezone, day_first=told.day_first, decimal=told.decimal)
+    journal = Journal(replace(spelling, local_epochs=log.report["local_epochs"]))
     with tempfile.TemporaryDirectory() as scratch:
         try:
             tables = _tables(source, TableReader(Path(scratch), journal))
@@ -58,7 +60,7 @@ def _tables(source: LabelSource, reader: TableReader) -> list[Table]:
     return [table for table in tables if matches(["label"], table.columns)] or tables[:1]  # a workbook's other sheets
 
 
-def _cells(table: Table, log: EventLog, journal: Journal) -> pl.DataFrame:
+def _cells(table: Table, log: "EventLog", journal: Journal) -> pl.DataFrame:
     own = log.report["columns"]["player"]
     player = matches(["player", *([own] if isinstance(own, str) else own), *USUAL["player"]], table.columns)
     label, cutoff = matches(["label"], table.columns), matches(_CUTOFFS, table.columns)
@@ -69,7 +71,7 @@ def _cells(table: Table, log: EventLog, journal: Journal) -> pl.DataFrame:
         )
     cell, dtype = pl.col(label[0]), table.rows.collect_schema()[label[0]]
     columns = {
-        "player": player_ids(table, player[0]),
+        "player": player_ids(table, player[0], journal),
         "text": as_text(cell, dtype),
         "number": as_number(cell, dtype, _decimal(table, label[0], journal)),
         FILE: pl.lit(table.name),

@@ -3,24 +3,30 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import polars as pl
 
 from paperkit import store
+from paperkit.errors import PaperkitError, listing
 from paperkit.events import display
 from paperkit.events.coverage import Coverage
 from paperkit.events.description import Description
 from paperkit.events.fields import Field, kinds_among
+from paperkit.events.label_files import read_labels
+from paperkit.events.moments import Moment, as_moment
 from paperkit.events.partitions import PLAYERS
 from paperkit.events.shelves import Shelf
+from paperkit.events.sources.frames import as_polars
 from paperkit.events.splits import draws
 from paperkit.events.times import TIME
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Cutoff: TypeAlias = "Moment | pl.DataFrame | pd.DataFrame"  # one for all, or a frame of `player` and `cutoff`
 
 
 class EventLog:
@@ -38,6 +44,7 @@ class EventLog:
         self.fields = [Field(**field) for field in stored["fields"]]
         self.coverage = Coverage.from_dict(self.report["coverage"])
         self.has_integer_ids: bool = self.report["integer_ids"]
+        self.passive: list[str] = self.report["passive_events"]  # events that are not play, such as an uninstall
         self._stored = self.fields  # a view of earlier events can leave some of them out
         self._earlier_kinds: dict[str, str] = {}  # and read others as another kind
         players = pl.read_parquet(folder / PLAYERS, glob=False)
@@ -48,6 +55,7 @@ class EventLog:
         self._cutoffs: pl.DataFrame | None = None
         self._starts: pl.DataFrame | None = None
         self._until: datetime | None = None
+        self._only_play = False
         self.is_view = False
 
     def __repr__(self) -> str:
@@ -82,7 +90,7 @@ class EventLog:
         view.is_view = True
         return view
 
-    def before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> "EventLog":
+    def before(self, cutoff: Cutoff) -> "EventLog":
         """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone.
 
         Its fields have the kinds that those events show, as in a file that ended there.
@@ -106,26 +114,33 @@ class EventLog:
             view.fingerprint = store.digest(view.fingerprint, sorted(unused))
         return view
 
-    def _before(self, cutoff: "datetime | pl.DataFrame | pd.DataFrame") -> Self:
+    def _before(self, cutoff: Cutoff) -> Self:
         """With the kinds as they are, for a model that has fixed them."""
         view = copy.copy(self)
-        if isinstance(cutoff, datetime):
-            cutoff = cutoff if cutoff.tzinfo else cutoff.replace(tzinfo=UTC)
+        if not hasattr(cutoff, "columns"):
+            cutoff = self._moment(cutoff)
             view._until = min(cutoff, self._until or cutoff)
-            cutoff = self.players.select("player", cutoff=pl.lit(cutoff).dt.convert_time_zone("UTC"))
-        cutoffs = _cutoffs_of(cutoff).join(self.players, on="player", how="semi")
+        cutoffs = self._by_player(cutoff).join(self.players, on="player", how="semi")
         if self._cutoffs is not None:
             cutoffs = pl.concat([cutoffs, self._cutoffs.join(cutoffs, on="player", how="semi")])
         view._cutoffs = cutoffs.group_by("player").min().sort("player")
         return view._recounted("before")
 
-    def since(self, cutoffs: "pl.DataFrame | pd.DataFrame") -> Self:
-        """A view of the events at or after each `player`'s own `cutoff`. Players with none are gone."""
-        view, starts = copy.copy(self), _cutoffs_of(cutoffs)
+    def since(self, cutoffs: Cutoff) -> Self:
+        """A view of the events at or after a moment, or each `player`'s own `cutoff`. Players with none are gone."""
+        view, starts = copy.copy(self), self._by_player(cutoffs)
         if self._starts is not None:
             starts = pl.concat([starts, self._starts.join(starts, on="player", how="semi")])
         view._starts = starts.group_by("player").max().sort("player")
         return view._recounted("since")
+
+    def played(self) -> Self:
+        """A view without the `passive` events. Players who have no others are gone."""
+        if self._only_play or not self.passive:
+            return self
+        view = copy.copy(self)
+        view._only_play = True
+        return view._recounted("played")
 
     def with_settings(self, settings: dict[str, Any]) -> "EventLog":
         """The same view of the source, read again with these settings of a description in place of its own."""
@@ -139,7 +154,7 @@ class EventLog:
         view = view if self._cutoffs is None else view._before(self._cutoffs)
         view = view if self._starts is None else view.since(self._starts)
         view._until = self._until
-        return view
+        return view.played() if self._only_play else view
 
     def own_ids(self, table: "pd.DataFrame") -> "pd.DataFrame":
         """A result by `player`, with whole numbers for ids if the source has those, so that it joins to the source."""
@@ -149,14 +164,28 @@ class EventLog:
             return table.astype({"player": "int64"})
         return table.rename(index=int, level="player" if table.index.nlevels > 1 else None).sort_index()
 
-    def spans(self) -> pl.DataFrame:
-        """One row a player: `player`, and the times of their `first` and `last` events."""
-        ends = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+    @property
+    def is_play(self) -> pl.Expr:
+        return ~pl.col("event").is_in(self.passive)
+
+    def spans(self, passive: bool = False) -> pl.DataFrame:
+        """One row a player: `player`, and the times of their `first` and `last` play, or with `passive` of any event.
+
+        For one who has not played, both are the time of their first event.
+        """
+        time = pl.col("time")
+        ends = {"first": time.min(), "last": time.max()}
+        if self.passive and not passive:
+            played = time.filter(self.is_play)
+            ends = {"first": played.min().fill_null(time.min()), "last": played.max().fill_null(time.min())}
         return pl.concat(part.group_by("player").agg(**ends).collect() for part in self._parts()).sort("player")
 
     def end(self) -> datetime:
-        """Up to when the log tells what happened: its last event with a sound clock, or where a view stops."""
-        last: datetime = pl.concat(self._source.files()).select(pl.col("time").max()).collect().item()
+        """Up to when the log tells what happened: its last play with a sound clock, or where a view stops."""
+        events = pl.concat(self._source.files())
+        last: datetime = (
+            (events.filter(self.is_play) if self.passive else events).select(pl.col("time").max()).collect().item()
+        )
         last = min(last, self.coverage.end or last)
         return self._until if self._until and self._until <= last + self.coverage.silence else last
 
@@ -181,7 +210,7 @@ class EventLog:
 
     def sessions(self) -> pl.DataFrame:
         """One row a session, in the order of the events: `player`, `session`, `start`, `end` and `events`."""
-        time = pl.col("time")
+        time = pl.col("time").filter(self.is_play | ~self.is_play.any()) if self.passive else pl.col("time")
         measures = {"start": time.min(), "end": time.max(), "events": pl.len()}
         grouped = (part.group_by("player", "session").agg(**measures) for part in self._parts())
         return pl.concat(part.sort("player", "session").collect() for part in grouped)
@@ -205,6 +234,21 @@ class EventLog:
         events = pl.concat(self._source.files()) if self._starts is None else self.scan()
         return events.filter(pl.col("time") <= self.end())
 
+    def _moment(self, value: Any) -> datetime:
+        is_exact = isinstance(value, datetime) and value.tzinfo
+        return value if is_exact else as_moment(value, self, "cutoff")  # type: ignore[no-any-return]
+
+    def _by_player(self, cutoff: Any) -> pl.DataFrame:
+        """`player` and `cutoff`, in UTC."""
+        if not hasattr(cutoff, "columns"):
+            return self.players.select("player", cutoff=pl.lit(self._moment(cutoff)).dt.convert_time_zone("UTC"))
+        if not {"player", "cutoff"} <= set(cutoff.columns):
+            raise PaperkitError(f"A frame of cutoffs needs player and cutoff, and has {listing(cutoff.columns)}.")
+        table = as_polars(cutoff[["player", "cutoff"]])
+        if not getattr(table.schema["cutoff"], "time_zone", None) or table.schema["player"].is_float():
+            table = read_labels(table.with_columns(label=1), self)[0]  # spelt as a label's cutoff may be
+        return table.select(pl.col("player").cast(pl.String), pl.col("cutoff").dt.convert_time_zone("UTC").cast(TIME))
+
     def _recounted(self, cut: str) -> Self:
         self.is_view = True
         counts = {"events": pl.len().cast(pl.Int64), "sessions": pl.col("session").n_unique().cast(pl.Int64)}
@@ -224,10 +268,5 @@ class EventLog:
             for name in limits:
                 limit = player.replace_strict(own["player"], own[name], default=None)
                 part = part.filter(pl.col("time") < limit if name == "before" else pl.col("time") >= limit)
-            parts.append(part)
+            parts.append(part.filter(self.is_play) if self._only_play else part)
         return parts or [self._shelf.files()[0].clear()]
-
-
-def _cutoffs_of(frame: "pl.DataFrame | pd.DataFrame") -> pl.DataFrame:
-    table = frame if isinstance(frame, pl.DataFrame) else pl.from_pandas(frame[["player", "cutoff"]])
-    return table.select(pl.col("player").cast(pl.String), pl.col("cutoff").dt.convert_time_zone("UTC").cast(TIME))

@@ -1,24 +1,26 @@
 """One moment that a user names, in any spelling that a log's times may have."""
 
 from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from paperkit.errors import PaperkitError
-from paperkit.events.log import EventLog
 from paperkit.events.times import Clock
+
+if TYPE_CHECKING:
+    from paperkit.events.log import EventLog
 
 Moment = str | date | datetime
 INSTANT = timedelta(microseconds=1)  # the step of a log's times
 
 
-def as_moment(value: Moment, log: EventLog, name: str) -> datetime:
+def as_moment(value: Moment, log: "EventLog", name: str) -> datetime:
     """In UTC. One with no zone is read as the log's times were."""
     told, cell = log.description, pl.Series("cell", [value.isoformat() if isinstance(value, date) else str(value)])
-    readings = (
-        cell.to_frame().select(Clock(None, day_first, told.timezone).read(pl.col("cell"), cell.dtype)).item()
-        for day_first in ((True, False) if told.day_first is None else (told.day_first,))
-    )
+    ways = (True, False) if told.day_first is None else (told.day_first,)
+    clocks = (Clock(None, day_first, told.timezone, log.report["local_epochs"]) for day_first in ways)
+    readings = (cell.to_frame().select(clock.read(pl.col("cell"), cell.dtype)).item() for clock in clocks)
     found: set[datetime] = set(readings) - {None}
     if len(found) != 1:
         raise PaperkitError(f'{name} must be a time such as "2024-03-31" or "2024-03-31 18:00", and is {value!r:.80}.')
@@ -48,12 +50,12 @@ def spell_roughly(length: timedelta) -> str:
     return spell_length(max(1, round(length / unit)) * unit)
 
 
-def latest_known(log: EventLog) -> datetime:
+def latest_known(log: "EventLog") -> datetime:
     """A log can end in a silence of its own usual kind, or within its last day. It says nothing of any later time."""
     return log.end() + max(log.coverage.silence, timedelta(days=1))
 
 
-def up_to(log: EventLog, as_of: Moment | None) -> tuple[EventLog, datetime]:
+def up_to(log: "EventLog", as_of: Moment | None) -> tuple["EventLog", datetime]:
     """The log as it stood at a moment, by default its end, and that moment."""
     if as_of is None:
         return log, log.end()

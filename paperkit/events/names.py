@@ -2,31 +2,55 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import count
 
 # Where a row came from. No tidy name starts with a space.
 FILE, LINE = " file", " line"
 RECORD_KEY = "record key"  # "game end" in {"game end": {...}}
 
 # Best first. A clock named for the server beats one named for the client, which players can set.
+_ANONYMOUS = "deviceid installid installationid anonymousid visitorid anonid guestid adid"
 _USUAL = {
     "player": "player playerid user userid uid userpseudoid distinctid accountid account pid customerid playeruuid "
-    "useruuid playerguid userguid playfabid steamid gamerid profileid username playername deviceid installid "
-    "installationid anonymousid visitorid clientid device",
+    f"useruuid playerguid userguid playfabid steamid gamerid profileid username playername "
+    f"{_ANONYMOUS} clientid device",
+    "anonymous": f"{_ANONYMOUS} userpseudoid",
     "time": "timeutc timestamputc eventtimeutc time timestamp eventtime eventtimestamp servertime servertimestamp "
     "serverts ts datetime eventts eventdatetime occurredat createdat clienttime clienttimestamp clientts usertime "
     "eventdate date",
     "date": "date eventdate day",
     "event": "event eventname eventtype eventkey evt type action eventaction activity actiontype actionname name",
     "event_id": "insertid eventuuid eventid messageid uuid",
+    "order": "sequence seq sequenceid sequencenumber sequenceindex seqno seqnum eventsequence eventseq "
+    "eventsequenceindex eventindex",
+    "key": "eventparamskey paramskey paramkey paramname parameterkey parametername propertykey propertyname "
+    "attributename key parameter param property attribute",
 }
 USUAL = {role: names.split() for role, names in _USUAL.items()}
+SIGNED_IN = [name for name in USUAL["player"] if name not in (*USUAL["anonymous"], "clientid", "device")]
+# Events that happen to a player, whether they play or not, as `words` spells them.
+PASSIVE = re.compile(
+    r"((app|application|player|user)_)?uninstall(ed)?|app_removed?|"
+    r"(push|(push_)?notification|e_?mail|sms)_(sen[dt]|deliver(ed|y)|bounced?|received?|dismiss(ed)?)|"
+    r"e_?mail_(open(ed)?|unsubscribed?)|sent_(email|push(_notification)?|notification)"
+)
 
 
 def tidy(name: object) -> str:
     text = " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
     return f"{text}_" if text == "*" or (text.startswith("^") and text.endswith("$")) else text  # patterns to polars
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """A name that comes again gets a suffix, as in `level`, `level_2`."""
+    names, given = list(names), dict[str, None]()
+    every = set(names)
+    for name in names:
+        others = (other for number in count(2) if (other := f"{name}_{number}") not in every and other not in given)
+        given[next(others) if name in given else name] = None
+    return list(given)
 
 
 @lru_cache(maxsize=4096)
@@ -48,12 +72,15 @@ def words(name: str) -> str:
 
 def matches(wanted: Iterable[str], names: list[str]) -> list[str]:
     """The columns that are spelt like a wanted name, in the order of `wanted`."""
-    found = [
-        name
-        for want in wanted
-        for name in ([want] if want in names else [name for name in names if plain(name) == plain(want) != ""])
-    ]
+    found = [name for want in wanted for name in ([want] if want in names else filter(_like(want), names))]
     return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=1024)
+def _like(want: str) -> Callable[[str], bool]:
+    """A tool's `$user_id` is not the game's `user_id`, and `*` stands for anything."""
+    pattern = re.compile(".*".join(map(plain, want.split("*"))))
+    return lambda name: bool(plain(want) and pattern.fullmatch(plain(name))) and ("$" in name or "$" not in want)
 
 
 def candidates(wanted: Iterable[str], names: list[str]) -> list[str]:

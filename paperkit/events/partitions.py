@@ -3,20 +3,22 @@
 import math
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
 from paperkit.events.overlap import overlapped
+from paperkit.events.repeats import without_repeats
 from paperkit.events.splits import draws
-from paperkit.events.stages import EVENT_ID, group_and_sort
+from paperkit.events.stages import CARRIED, EVENT_ID, FROM_BELOW, NAME, ORDER, group_and_sort
 
 ROWS = 500_000
 _CELLS = 64 * ROWS  # so that a very wide log has smaller partitions
 _MOST_OPEN = 32  # polars holds tens of megabytes for each file that it is writing
 _HEAP = " heap"  # no column of a log starts with a space
+_CARRIED = pl.selectors.starts_with(*CARRIED)
 PLAYERS = "players.parquet"
 
 
@@ -29,6 +31,16 @@ def deal(rows: pl.LazyFrame, sizes: pl.DataFrame, scratch: Path) -> list[pl.Lazy
     count = math.ceil(int(sizes["len"].sum()) / rows_for(len(rows.collect_schema())))
     homes = (draws(sizes["player"], "partition") * count).astype("int64")
     placed = rows.join(sizes.select("player", partition=homes).lazy(), on="player", how="left", maintain_order="left")
+    return _dealt(placed, count, scratch)
+
+
+def piles_of(rows: pl.LazyFrame, owner: pl.Expr, scratch: Path) -> Iterator[pl.DataFrame]:
+    """The rows in frames that fit in memory. Those with the same `owner`, which is a hash, stay together."""
+    count = math.ceil(int(rows.select(pl.len()).collect().item()) / rows_for(len(rows.collect_schema())))
+    return (pile.collect() for pile in _dealt(rows.with_columns(partition=owner % count), count, scratch))
+
+
+def _dealt(placed: pl.LazyFrame, count: int, scratch: Path) -> list[pl.LazyFrame]:
     if count <= _MOST_OPEN:
         _split(placed, "partition", scratch / "piles")
     else:  # in two passes, each with few files open
@@ -47,20 +59,29 @@ def _scan(folder: Path) -> pl.LazyFrame:
     return pl.scan_ipc(list(folder.iterdir()), glob=False, hive_partitioning=False)
 
 
-def write_partitions(piles: list[pl.LazyFrame], gap: timedelta, folder: Path) -> tuple[pl.DataFrame, Counter[str]]:
-    """Sorts and writes each pile. Returns the players, and the counts."""
+def write_partitions(
+    piles: list[pl.LazyFrame], gap: timedelta, passive: Sequence[str], folder: Path
+) -> tuple[pl.DataFrame, Counter[str], Counter[str]]:
+    """Sorts and writes each pile. Returns the players, the counts, and the rows that were left out, by event."""
 
-    def write(number: int) -> tuple[pl.DataFrame, Counter[str]]:
+    def write(number: int) -> tuple[pl.DataFrame, Counter[str], Counter[str]]:
         counts: Counter[str] = Counter()
-        ordered = _order(piles[number].collect(), gap, counts)
-        _write_partition(ordered, folder, number)
-        players = ordered.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
-        return players.with_columns(partition=number), counts
+        rows = piles[number].collect()
+        ordered, name = _order(rows, gap, passive, counts), NAME if NAME in rows else "event"
+        gone = _tally(rows[name]) - _tally(ordered[name]) if ordered.height < rows.height else Counter()
+        events = ordered.drop(_CARRIED)
+        _write_partition(events, folder, number)
+        players = events.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
+        return players.with_columns(partition=number), counts, gone
 
-    players, counts = zip(*overlapped(write, range(len(piles))), strict=True)
+    players, counts, gone = zip(*overlapped(write, range(len(piles))), strict=True)
     table = pl.concat(players).cast({"events": pl.Int64, "sessions": pl.Int64}).sort("player")
     table.write_parquet(folder / PLAYERS)
-    return table, sum(counts, Counter())
+    return table, sum(counts, Counter()), sum(gone, Counter())
+
+
+def _tally(names: pl.Series) -> Counter[str]:
+    return Counter(dict(names.value_counts().rows()))
 
 
 def copy_partitions(frames: Iterable[pl.DataFrame], folder: Path) -> pl.DataFrame:
@@ -76,19 +97,26 @@ def _write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
     events.write_parquet(folder / f"part-{number:05}.parquet", compression="lz4", statistics=False)
 
 
-def _order(rows: pl.DataFrame, gap: timedelta, counts: Counter[str]) -> pl.DataFrame:
-    if EVENT_ID in rows.columns:
-        is_first = pl.struct(EVENT_ID, "player", "event", "time").is_first_distinct() | pl.col(EVENT_ID).is_null()
-        merged = rows.sort("row").filter(is_first)
-        counts["redelivered"] += rows.height - merged.height
-        rows = merged
+def _order(rows: pl.DataFrame, gap: timedelta, passive: Sequence[str], counts: Counter[str]) -> pl.DataFrame:
+    counts["redelivered"] += rows.height - (rows := without_repeats(rows)).height
     steps = rows.select("row", "player", "time").drop_nulls().sort("row").select(pl.col("time").diff().over("player"))
     counts["pairs"] += steps["time"].count()
     counts["backwards"] += int((steps["time"] < timedelta()).sum())
-    ordered = group_and_sort(rows, gap)
+    ordered = group_and_sort(_renumbered(rows), gap, passive)
     counts["never timed"] += rows.height - ordered.height
     counts["untimed"] += rows["time"].null_count() - (rows.height - ordered.height)
     time = pl.col("time")
-    tied = ordered.filter((time == time.shift(1)) | (time == time.shift(-1))).drop("row")
+    tied = ordered.filter((time == time.shift(1)) | (time == time.shift(-1))).drop(
+        "row", _CARRIED - pl.selectors.starts_with(EVENT_ID)
+    )
     counts["identical"] += tied.height - tied.n_unique()
-    return ordered.drop(EVENT_ID, strict=False)
+    return ordered
+
+
+def _renumbered(rows: pl.DataFrame) -> pl.DataFrame:
+    """A player's events of one time trade their `row`, so that it puts them in the order that the source gives."""
+    orders = [*sorted(name for name in rows.columns if name.startswith(ORDER)), *[FROM_BELOW] * (FROM_BELOW in rows)]
+    if not orders:
+        return rows
+    ranks = (pl.when(pl.col("time").is_not_null()).then(name) for name in orders)
+    return rows.sort("player", "time", *ranks, "row").with_columns(rows.sort("player", "time", "row")["row"])

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ class PublicLog:
         import pooch  # with requests, slow to import
         import requests
 
-        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=30)
+        headers = {"User-Agent": f"paperkit/{version('player-paperkit')}"}  # Zenodo refuses that of requests
+        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=30, headers=headers)
         try:
             pooch.retrieve(download.url, download.checksum, download.name, folder, downloader=downloader)
         except (requests.RequestException, ValueError) as error:

@@ -2,18 +2,19 @@
 
 import hashlib
 import os
+import shlex
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import polars as pl
 
 from paperkit import store
 from paperkit.code_keys import Code
-from paperkit.errors import PaperkitError, notify
+from paperkit.errors import ColumnError, PaperkitError, notify
 from paperkit.events.description import Description, load_description
 from paperkit.events.ingestion import ingest
 from paperkit.events.journal import Journal
@@ -27,33 +28,93 @@ if TYPE_CHECKING:
     import pandas as pd
 
 READING_CODE = ("events/*.py", "events/*.toml", "events/sources/*.py")
+FLAGS = (  # the settings that a command takes
+    *("player", "time", "event", "timezone", "local_epochs", "day_first", "time_format"),
+    *("decimal", "encoding", "session_gap", "merge_ids", "skip_broken"),
+)
+
+
+class ArrowStream(Protocol):
+    """An Arrow table or a DuckDB relation."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
 def read_events(
-    source: "str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | pd.DataFrame",
+    source: "str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | pd.DataFrame | ArrowStream",
     *,
-    player: str | None = None,
-    time: str | None = None,
-    event: str | None = None,
+    layout: str | None = None,
+    player: str | list[str] | None = None,
+    time: str | list[str] | None = None,
+    date: str | None = None,
+    event: str | list[str] | None = None,
+    event_id: str | list[str] | None = None,
     time_format: str | None = None,
     timezone: str | None = None,
+    local_epochs: bool | None = None,
     day_first: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    session_gap: str | None = None,
     skip_broken: bool | None = None,
+    skip_files: list[str] | None = None,
+    skip_fields: list[str] | None = None,
     merge_ids: bool | None = None,
+    complete: bool | None = None,
+    session_gap: str | None = None,
+    passive_events: list[str] | None = None,
+    play_events: list[str] | None = None,
+    events: list[str] | None = None,
+    fields: list[str] | None = None,
+    kinds: dict[str, str] | None = None,
+    dictionary: dict[str, dict[Any, str]] | None = None,
 ) -> EventLog:
-    """Read a file, a folder, a glob, a `.toml` description, a public log's name or a frame.
+    """Read a file, a folder, a glob, a `.toml` description, a public log's name, a frame or a DuckDB relation.
 
     What is not named is detected. The settings are those of a description (docs/your-data.md), and override its own.
     """
     given = {name: value for name, value in locals().items() if name != "source" and value is not None}
-    origin, described = locate(os.fspath(source)) if isinstance(source, str | os.PathLike) else (as_polars(source), {})
-    log = read_with(origin, described, given)
+    if isinstance(dictionary, dict):  # identifiers are text, also where Python has numbers
+        given["dictionary"] = {
+            name: {str(k): v for k, v in words.items()} if isinstance(words, dict) else words
+            for name, words in dictionary.items()
+        }
+    return announced(read_source(source, given))
+
+
+def read_source(source: Any, given: dict[str, Any], defaults: dict[str, Any] | None = None) -> EventLog:
+    """With what the user has `given` over a description's settings, and those over the `defaults`."""
+    is_path = isinstance(source, str | os.PathLike)
+    origin, described = locate(os.fspath(source)) if is_path else (as_polars(source), {})
+    try:
+        return read_with(origin, (defaults or {}) | described, given)
+    except ColumnError as error:
+        if error.columns:
+            attempt = _command(source, given | error.columns) if is_path else _call(error.columns)
+            error.args = (f"{error} Our best guess: {attempt}",)
+        raise
+
+
+def announced(log: EventLog) -> EventLog:
     for repair in log.report["repairs"]:
         notify(repair)
     return log
+
+
+def _command(path: str | os.PathLike[str], settings: dict[str, Any]) -> str:
+    if not all(name in FLAGS and isinstance(value, str | bool) for name, value in settings.items()):
+        return _call(settings)
+    words = ["paperkit", "inspect", f"./{path}" if str(path).startswith("-") else os.fspath(path)]
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, str):
+            words += [f"--{flag}={value}"] if value.startswith("-") else [f"--{flag}", value]
+        elif value or name != "skip_broken":
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+    return shlex.join(words)
+
+
+def _call(settings: dict[str, Any]) -> str:
+    return f"read_events(..., {', '.join(f'{name}={value!r}' for name, value in settings.items())})"
 
 
 def read_with(source: pl.DataFrame | Path | str, settings: dict[str, Any], overrides: dict[str, Any]) -> EventLog:

@@ -1,5 +1,7 @@
 """Files of one log that have come to name things differently: a renamed column, or ids in another case."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
@@ -48,7 +50,7 @@ def follow_renames(table: Table, own: Roles, model: Table, main: Roles, journal:
         )
     for role, (name,) in ((role, names) for role, names in found.items() if names != own[role][:1]):
         journal.repair(f"Some files call the {role} column {name!r}, and others {main[role][0]!r}. They were joined.")
-    return Roles(own.layout, own.columns | {role: names for role, names in found.items() if names != own[role][:1]})
+    return replace(own, columns=own.columns | {role: names for role, names in found.items() if names != own[role][:1]})
 
 
 def _fitting(role: str, columns: dict[str, pl.Series], usual: pl.Series) -> list[str]:

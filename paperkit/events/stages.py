@@ -1,5 +1,6 @@
 """The first four preprocessing stages of player2vec's Figure 3. The fifth is `TextTokenizer.join_events`."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 import polars as pl
@@ -7,7 +8,13 @@ import polars as pl
 from paperkit.events.fields import Field
 
 KEYS = ("player", "time", "event", "row")
-EVENT_ID = " event id"  # a vendor's, carried along until redeliveries are merged
+# These are carried along until a player's rows are together.
+EVENT_ID = " event id"  # a vendor's
+ORDER = " order"  # followed by its rank: numbers that put events of one time in order
+FROM_BELOW = " from below"  # the same, in a file that has its newest events first
+OVERLAPPING = " overlapping"  # the row's file, if that repeats another's events
+NAME = " name"  # of the event, before any dictionary
+CARRIED = (EVENT_ID, ORDER, FROM_BELOW, OVERLAPPING, NAME)
 
 
 def retain_events(rows: pl.LazyFrame, events: list[str] | None) -> pl.LazyFrame:
@@ -32,24 +39,30 @@ def convert_values(rows: pl.LazyFrame, fields: list[Field], dictionary: dict[str
             value = value.list.eval(pl.element().replace(words))
         values[field.name] = value
     if words := dictionary.get("event"):
-        rows = rows.with_columns(pl.col("event").replace(words))
+        rows = rows.with_columns(pl.col("event").alias(NAME), pl.col("event").replace(words))
     return rows.select(*_keys(rows), *(value.alias(name) for name, value in values.items()))
 
 
-def group_and_sort(rows: pl.DataFrame, gap: timedelta) -> pl.DataFrame:
-    """Order whole players' events and number their sessions. Ties keep file order.
+def group_and_sort(rows: pl.DataFrame, gap: timedelta, passive: Sequence[str] = ()) -> pl.DataFrame:
+    """Order whole players' events and number their sessions. Ties go by `row`.
 
     An event with no time takes that of the player's previous row, or else the next. A player with no time at all
-    has no place to stand, and is left out.
+    has no place to stand, and is left out. A `passive` event neither starts a session nor keeps one open, unless its
+    player has no others.
     """
     time = pl.col("time")
     if rows["time"].has_nulls():
         rows = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
-    pauses = (time.diff() >= gap).fill_null(False).cum_sum().cast(pl.Int32)
+    since = time.diff()
+    if passive:
+        plays = ~pl.col("event").is_in(passive)
+        played = pl.when(plays | ~plays.any()).then(time)
+        since = (played - played.forward_fill().shift()).over("player")
+    pauses = (since >= gap).fill_null(False).cum_sum().cast(pl.Int32)
     before_player = pl.when(pl.col("player").ne_missing(pl.col("player").shift())).then(pauses).forward_fill()
     ordered = rows.sort("player", "time", "row").with_columns(session=pauses - before_player)
     return ordered.select("player", "session", pl.exclude("player", "session"))
 
 
 def _keys(rows: pl.LazyFrame) -> list[str]:
-    return [name for name in (*KEYS, EVENT_ID) if name in rows.collect_schema()]
+    return [*KEYS, *(name for name in rows.collect_schema() if name.startswith(CARRIED))]

@@ -1,10 +1,11 @@
 """What a whole column says about the spelling of its times, and the times that cannot be right."""
 
 import datetime
+from dataclasses import replace
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, SettingError
+from paperkit.errors import ColumnError, PaperkitError, SettingError, counted
 from paperkit.events.cells import as_id, spelt
 from paperkit.events.description import advice
 from paperkit.events.journal import Journal
@@ -15,6 +16,9 @@ from paperkit.events.times import EITHER_WAY, PLAUSIBLE, SERIAL, SERIALS, UNITS,
 WRITTEN = " time"  # the cell that a row's time was read from
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _RARE = 0.05
+_GLANCE = 20_000  # rows of each file
+# Shaped like a date, whether or not a calendar has it.
+_DATE = r"^([-+]?\d{4,6}-\d\d?-\d\d?|\d\d?[-/.]\d\d?[-/.]\d{5,6})([T ][\d:.,]+(Z| ?UTC| ?[-+][\d:]+)?)?$"
 
 
 def looks_like_times(sample: pl.Series) -> bool:
@@ -26,8 +30,26 @@ def looks_like_times(sample: pl.Series) -> bool:
     return bool(cells.select(pl.coalesce(ways).is_between(*PLAUSIBLE).fill_null(False).mean()).item() > 0.5)
 
 
-def find_clock(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
-    """The user's settings, completed from all the cells. Stops where day and month could be either way round."""
+def find_clock(rows: pl.LazyFrame, column: str, journal: Journal, local_epochs: bool = False) -> Clock:
+    """The user's settings, completed from the cells. `local_epochs` says that the layout's epochs follow a zone."""
+    told, clock = journal.description, _find_spelling(rows, column, journal)
+    if told.local_epochs and not told.timezone:
+        raise PaperkitError(f"local_epochs needs the zone that they count in: {advice('timezone', 'Europe/Berlin')}.")
+    if told.local_epochs is not None or not told.timezone:
+        return replace(clock, local_epochs=bool(told.local_epochs))
+    cells = rows.select(WRITTEN).drop_nulls().head(_GLANCE).collect()
+    plain, shifted = (replace(clock, local_epochs=way).read(pl.col(WRITTEN), cells.dtypes[0]) for way in (False, True))
+    if not local_epochs and cells.select((plain != shifted).mean() > 1 - _RARE).item():
+        raise SettingError(
+            f"The times in {column!r} are epochs, which count in UTC, so the timezone would change nothing. If the "
+            f"export counted them in {told.timezone}, {advice('local_epochs')}; if not, false (--no-local-epochs).",
+            "local_epochs",
+        )
+    return replace(clock, local_epochs=local_epochs)
+
+
+def _find_spelling(rows: pl.LazyFrame, column: str, journal: Journal) -> Clock:
+    """Stops where day and month could be either way round."""
     told = journal.description
     dtype = rows.collect_schema()[WRITTEN]
     if told.time_format or dtype.is_temporal():
@@ -72,12 +94,23 @@ def check_times(rows: pl.LazyFrame, column: str, clock: Clock, journal: Journal)
         name, line, cell = unread.select(FILE, LINE, WRITTEN).head(1).collect().row(0)
         problem = f"Line {line} of {name} has {cell!r:.80} in column {column!r}, which is not read as a time"
         raise SettingError(f"{problem}. No time fits the time_format {clock.time_format!r}.", "time_format")
+    is_kept = time.is_not_null() | written.is_null()
+    if count and not dtype.is_temporal():
+        is_impossible = time.is_null() & written.str.contains(_DATE)
+        timed, impossible = rows.select(time.count(), is_impossible.sum().alias("n")).collect().row(0)
+        if 0 < impossible <= min(max(2, _RARE * timed), timed / 2):
+            name, line, cell = rows.filter(is_impossible).select(FILE, LINE, WRITTEN).head(1).collect().row(0)
+            journal.note(
+                f"In column {column!r}, no calendar has {counted(impossible, 'time')}, such as {cell!r:.80} on line "
+                f"{line} of {name}. They count as missing."
+            )
+            unread, count, is_kept = unread.filter(~is_impossible), count - impossible, is_kept | is_impossible
     for name, line, cell in unread.select(FILE, LINE, WRITTEN).head(5).collect().rows():
         hint = 'if all are spelt so, time_format takes a pattern such as "%d/%m/%Y %H:%M"'
         journal.broken(name, line, f"has {cell!r:.80} in column {column!r}, which is not read as a time ({hint})")
     if count:
         journal.broken_lines += max(0, count - 5)
-        rows = rows.filter(time.is_not_null() | written.is_null())
+        rows = rows.filter(is_kept)
     return _without_implausible(rows, column, clock, journal)
 
 
@@ -122,7 +155,22 @@ def check_finest_clock(events: pl.LazyFrame, clocks: list[str], column: str, sou
         other = pl.col(name)
         same_day = ((other - time).abs() < datetime.timedelta(days=2)).mean() > 0.9
         if events.select(same_day & (other.dt.time() != datetime.time()).any()).collect().item():
-            raise PaperkitError(
+            raise ColumnError(
                 f"In {source}, {column!r} has no times of day and {name!r} has. Name the time column, as in "
-                f"TIME={name} or --time."
+                f"TIME={name} for make.",
+                {"time": name},
             )
+
+
+def newest_first(rows: pl.LazyFrame, is_one_file: bool) -> list[str]:
+    """The files whose first rows nearly all go back in time: in the whole file, or within each player."""
+    some = rows.head(_GLANCE) if is_one_file else rows.filter(pl.col(LINE) <= _GLANCE)
+    step = pl.col("time").diff().dt.total_microseconds()
+    steps = some.drop_nulls("time").select(FILE, whole=step.over(FILE), own=step.over(FILE, "player"))
+
+    def goes_back(name: str) -> pl.Expr:
+        back, forward = (pl.col(name) < 0).sum(), (pl.col(name) > 0).sum()
+        return (back >= 2) & (forward <= _RARE * back)
+
+    found = steps.group_by(FILE).agg(back=goes_back("own") | goes_back("whole")).filter("back").collect()
+    return found[FILE].sort().to_list()

@@ -48,6 +48,7 @@ class Clock:
     time_format: str | None = None
     day_first: bool | None = None
     timezone: str | None = None
+    local_epochs: bool = False  # whether an epoch counts from midnight in `timezone`
 
     def read(self, cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         """Null where the cell is no time."""
@@ -56,7 +57,7 @@ class Clock:
         if dtype in (pl.Datetime, pl.Date):
             return self._from_local(cell.cast(pl.Datetime("us")))
         if self.time_format in UNITS:
-            return _from_microseconds(as_number(cell, dtype) * UNITS[self.time_format])
+            return self._placed(_from_microseconds(as_number(cell, dtype) * UNITS[self.time_format]))
         if self.time_format == SERIAL:  # to the millisecond, which is all that the fraction of a day holds
             milliseconds = ((as_number(cell, dtype) - 25_569) * 86_400_000).round()
             serial = self._from_local(_from_microseconds(milliseconds * 1e3).dt.replace_time_zone(None))
@@ -67,7 +68,7 @@ class Clock:
 
     def _read_integers(self, cells: pl.Series) -> pl.Series:
         """Epochs need not be spelt out. A batch with anything else, such as 20240301, is."""
-        times = _quick_number(cells.to_frame("text").lazy()).collect().to_series()
+        times = self._quick_number(cells.to_frame("text").lazy()).collect().to_series()
         return times if times.null_count() == cells.null_count() else self._read_text(cells.cast(pl.String))
 
     def _read_text(self, cells: pl.Series) -> pl.Series:
@@ -75,7 +76,7 @@ class Clock:
         readers = (
             [self._by_pattern]
             if self.time_format
-            else [_quick_number, _quick_zoned, self._quick_local, self._by_parts, _by_number]
+            else [self._quick_number, _quick_zoned, self._quick_local, self._by_parts, self._by_number]
         )
         times = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
         for reader in readers:
@@ -116,6 +117,19 @@ class Clock:
         is_local = pl.col("zone").is_null() & pl.col("sign").is_null()
         return parts.select(pl.when(is_local).then(self._from_local(written)).otherwise(zoned))
 
+    def _quick_number(self, cells: pl.LazyFrame) -> pl.LazyFrame:
+        number = pl.col("text").cast(pl.Float64, strict=False)
+        epoch = pl.when(~number.is_between(1.9e11, 2.1e11)).then(number)  # not 202403011000
+        return cells.select(self._placed(_from_epoch(epoch)))
+
+    def _by_number(self, cells: pl.LazyFrame) -> pl.LazyFrame:
+        """A number that fits no unit counts as seconds, so that it lands where the checks will see it."""
+        number = from_bare(filled(pl.col("text")).str.normalize("NFKC"))
+        return cells.select(pl.coalesce(self._placed(_from_epoch(number)), _from_microseconds(number * 1e6)))
+
+    def _placed(self, epoch: pl.Expr) -> pl.Expr:
+        return self._from_local(epoch.dt.replace_time_zone(None)) if self.local_epochs else epoch
+
     def _from_local(self, local: pl.Expr) -> pl.Expr:
         """An hour that the clocks repeat is the first one. One that they skip keeps the offset from before."""
         if not self.timezone:
@@ -141,17 +155,6 @@ def _iso() -> pl.Expr:
 def _quick_zoned(cells: pl.LazyFrame) -> pl.LazyFrame:
     zoned = pl.when(pl.col("text").str.contains(r"(?:\dZ|[-+]\d\d:\d\d)$")).then(_iso())
     return cells.select(zoned.str.to_datetime("%F %T%.f%#z", time_unit="us", time_zone="UTC", strict=False))
-
-
-def _quick_number(cells: pl.LazyFrame) -> pl.LazyFrame:
-    number = pl.col("text").cast(pl.Float64, strict=False)
-    return cells.select(_from_epoch(pl.when(~number.is_between(1.9e11, 2.1e11)).then(number)))  # not 202403011000
-
-
-def _by_number(cells: pl.LazyFrame) -> pl.LazyFrame:
-    """A number that fits no unit counts as seconds, so that it lands where the checks will see it."""
-    number = from_bare(filled(pl.col("text")).str.normalize("NFKC"))
-    return cells.select(pl.coalesce(_from_epoch(number), _from_microseconds(number * 1e6)))
 
 
 def _from_epoch(number: pl.Expr) -> pl.Expr:

@@ -31,7 +31,7 @@ class Features:
             as_of = tokens.samples.join(seconds, on="player", maintain_order="left")["seconds"].to_numpy()
             parts = space.parts(viewer.views(events, tokens))
             parts.pop("items", None)  # hashed ids match one player with another, and are noise to a classifier
-            yield cls(viewer.measures(events, tokens, as_of, log.coverage), np.hstack([*parts.values()]), tokens)
+            yield cls(viewer.measures(events, tokens, as_of, log), np.hstack([*parts.values()]), tokens)
 
     @classmethod
     def joined(cls, found: list[Self]) -> Self:

@@ -19,8 +19,7 @@ from paperkit.analysis.segments import behaviour_measures
 from paperkit.errors import PaperkitError, Unsupported, listing, notify
 from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import EventLog
-from paperkit.events.moments import Moment, as_moment
-from paperkit.events.sources.frames import as_polars
+from paperkit.events.moments import Moment
 from paperkit.events.splits import split_players
 from paperkit.players import folders
 from paperkit.players.encoders import ENCODERS, HELD_OUT
@@ -209,14 +208,7 @@ class PlayerModel:
 
     @staticmethod
     def _cut(log: EventLog, cutoff: Cutoff) -> EventLog:
-        if cutoff is None:
-            return log
-        if not isinstance(cutoff, pd.DataFrame | pl.DataFrame):
-            return checked(log._before(as_moment(cutoff, log, "cutoff")))
-        if not {"player", "cutoff"} <= set(cutoff.columns):
-            raise PaperkitError(f"A frame of cutoffs needs player and cutoff, and has {listing(cutoff.columns)}.")
-        table = as_polars(cutoff[["player", "cutoff"]]).with_columns(label=1)  # read as a label's cutoff is
-        return checked(log._before(read_labels(table, log)[0]))
+        return log if cutoff is None else checked(log._before(cutoff))
 
     def _unseen(self, log: EventLog) -> dict[str, Any]:
         unseen = self._fitted.schema.unseen(log, self._fitted.viewer.tokenizer)

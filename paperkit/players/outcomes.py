@@ -71,7 +71,7 @@ def future_labels(
 def follow_up(log: EventLog) -> timedelta:
     """The days within which 95% of the players who will come back have done so, counted from any day of a break."""
     day = log.coverage.clock(pl.col("time")).dt.epoch("d")
-    visits = (events.select("player", day=day).unique().sort("player", "day") for events in log.partitions())
+    visits = (events.select("player", day=day).unique().sort("player", "day") for events in log.played().partitions())
     table = pl.concat(each.select("day", gap=pl.col("day").diff().over("player")) for each in visits)
     longer = np.bincount(table["gap"].drop_nulls().to_numpy(), minlength=1)[::-1].cumsum()[::-1][1:]  # than 0, 1, ...
     days = np.searchsorted(longer.cumsum(), 0.95 * longer.sum())
@@ -139,6 +139,7 @@ class Outcome:
         table = cutoffs.join(self._measure(log, cutoffs), on="player", maintain_order="left")
         closes = coverage.after(at, self.delay + self.horizon)
         reasons = {
+            "never played": ~pl.col("has_played"),
             "first seen after the cutoff": pl.col("first") >= at,
             "their window passes the end of the log": closes > end,
             "not active before the cutoff": ~pl.col("active"),
@@ -199,18 +200,20 @@ class Outcome:
         since = log.coverage.between(pl.col("cutoff"), pl.col("time"))
         is_later = (pl.col("time") >= pl.col("cutoff")) & (pl.col("time") <= log.end())
         inside = is_later & (since >= self.delay) & ((since < self.delay + self.horizon) | (self.measure == "rolling"))
+        plays = pl.col("plays")
         if self.measure != "total":
-            label = (inside.any() != (self.measure == "churn")).cast(pl.Int64)
+            label = ((inside & plays).any() != (self.measure == "churn")).cast(pl.Int64)
         elif self.field == SESSIONS:
-            label = (inside & pl.col("session").is_first_distinct()).sum().cast(pl.Int64)
+            label = (inside & plays & pl.when(plays).then("session").is_first_distinct()).sum().cast(pl.Int64)
         else:
             label = pl.col("value").filter(inside).sum()
-        active = ((since >= -self.active) & (pl.col("time") < pl.col("cutoff"))).any() if self.active else pl.lit(True)
+        is_earlier = plays & (pl.col("time") < pl.col("cutoff"))
+        active = (is_earlier & (since >= -self.active)).any() if self.active else pl.lit(True)
         value = pl.lit(0.0) if self.field == SESSIONS else pl.col(self.field).cast(pl.Float64)
         return pl.concat(
-            events.select("player", "session", "time", value=value)
+            events.select("player", "session", "time", value=value, plays=log.is_play)
             .join(cutoffs, on="player", maintain_order="left")
             .group_by("player")
-            .agg(label=label, active=active)
+            .agg(label=label, active=active, has_played=plays.any())
             for events in log.partitions()
         )

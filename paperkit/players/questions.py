@@ -122,7 +122,9 @@ def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
     end, time = log.coverage.clock(pl.lit(log.end())), log.coverage.clock(pl.col("time"))
     first = time.min().over("player")
     ages = {"day": (time - first).dt.total_days(), "whole_days": (end - first).dt.total_days()}
-    days = pl.concat(events.filter(time <= end).select("player", **ages).unique() for events in log.partitions())
+    days = pl.concat(
+        events.filter(time <= end).select("player", **ages).unique() for events in log.played().partitions()
+    )
     players = days.group_by("player", "whole_days").agg(days=pl.col("day"), last=pl.col("day").max())
     wait = follow_up(log).days
     shares = (

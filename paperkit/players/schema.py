@@ -6,6 +6,7 @@ from typing import Any, Self
 from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.description import Description
 from paperkit.events.fields import MODELLED, POINTS_ASSUMED, WITH_COMMAS
+from paperkit.events.layouts import LAYOUTS, Layout
 from paperkit.events.log import EventLog
 from paperkit.events.names import matches
 from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
@@ -22,7 +23,7 @@ _OF_THE_FILE = (
     "encoding",
     "skip_files",
 )
-_OF_THE_GAME = ("session_gap", "merge_ids", "skip_fields", "fields", "kinds")
+_OF_THE_GAME = ("session_gap", "merge_ids", "passive_events", "play_events", "skip_fields", "fields", "kinds")
 _FOREIGN = 0.9  # the share of events of unknown types, above which a log may be another game's
 
 
@@ -42,9 +43,10 @@ class Schema:
         told, report = asdict(log.description), log.report
         kinds = {field.column: field.kind for field in log.fields if field.kind in MODELLED}
         reading = {name: told[name] for name in _OF_THE_FILE if told[name] not in (None, [])}
+        reading |= {"local_epochs": report["local_epochs"]} if told["timezone"] else {}
         has_commas = any(field.reason.endswith(WITH_COMMAS) for field in log.fields)
         roles = {} if report["columns_differ"] or report["layout"] != "none" else report["columns"]
-        shown = {role: roles.get(role) for role in _ROLES}
+        shown: dict[str, Any] = {role: next(iter(_listed(roles.get(role))), None) for role in _ROLES}
         shown |= {"day_first": report["day_first"], "decimal": "," if has_commas else None}
         detected = {name: value for name, value in shown.items() if value is not None}
         columns, described = [field.column for field in log.fields], {name: told[name] for name in _OF_THE_GAME}
@@ -66,13 +68,17 @@ class Schema:
 
     def for_reading(self, told: dict[str, Any]) -> dict[str, Any]:
         """The remembered settings that can be given before a file's columns are known, less those that are `told`."""
-        settings = self.reading | {name: self.described[name] for name in ("session_gap", "merge_ids")}
+        settings = self.reading | {name: self.described.get(name) for name in _OF_THE_GAME[:4]}
+        if "timezone" in self.reading and "timezone" not in told:
+            settings |= self._zone()
+        else:
+            settings.pop("local_epochs", None)
         settings["skip_fields"] = self._left_out(self.columns, Description().updated(told))
         return {name: value for name, value in settings.items() if name not in told and value is not None}
 
     def as_described(self, log: EventLog) -> EventLog:
         """The log with what the user said of the first one, wherever they have said nothing of this one."""
-        if settings := self._of_the_file(log):
+        if settings := self._of_the_file(log) | self._old_names(log):
             log = log.with_settings(settings)
         told, found = log.description, {field.column: field.kind for field in log._stored}
         settings = {}
@@ -83,6 +89,9 @@ class Schema:
             settings["kinds"] = named | told.kinds
         if told.session_gap == Description.session_gap != self.described["session_gap"]:
             settings["session_gap"] = self.described["session_gap"]
+        for name in ("passive_events", "play_events"):
+            if set(self.described.get(name, ())) & set(log.report["event_counts"]) and not getattr(told, name):
+                settings[name] = self.described[name]
         words = {name: words for name, words in self.dictionary.items() if name in (*found, "event")}
         if words.keys() - told.dictionary.keys():
             settings["dictionary"] = words | told.dictionary
@@ -121,9 +130,34 @@ class Schema:
                     f"The log has no column {first[0]!r}, which was the {role} when the model was fitted, and "
                     f"{now[0]!r} was another field then. Name the column with --{role} ({role}=)."
                 )
-        if "timezone" in self.reading and told.timezone is None:
-            settings["timezone"] = self.reading["timezone"]
-        return settings
+        return settings | (self._zone() if "timezone" in self.reading and told.timezone is None else {})
+
+    def _zone(self) -> dict[str, Any]:
+        """A model that does not say so read epochs in UTC."""
+        return {"timezone": self.reading["timezone"], "local_epochs": self.reading.get("local_epochs", False)}
+
+    def _old_names(self, log: EventLog) -> dict[str, Any]:
+        """Settings that call fields as the model does, where their layout has another name for them."""
+        told, layout, found = (
+            log.description,
+            LAYOUTS.get(log.report["layout"], Layout()),
+            {f.column for f in log._stored},
+        )
+        gone = [name for name in self.columns if name not in found]
+        old = [
+            name
+            for name in gone
+            if layout.field_names(name.removeprefix(f"{layout.name}."))[0] in found - {*self.columns}
+        ]
+        if not (
+            kinds := {
+                name: self.kinds.get(name, "ignore")
+                for name in old
+                if name in self.kinds or name in self._left_out([name], told)
+            }
+        ):
+            return {}
+        return {"kinds": kinds | told.kinds}
 
     def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
         """The shares of events and of values that the model has no row for, and the fields that are new or gone."""

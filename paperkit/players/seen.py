@@ -19,7 +19,7 @@ class Seen:
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        spans = log.spans()
+        spans = log.spans(passive=True)
         return cls(draws(spans["player"], "seen"), spans["last"].dt.epoch("us").to_numpy())
 
     def past(self, cutoffs: pl.DataFrame) -> bool:

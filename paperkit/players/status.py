@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 import polars as pl
@@ -51,18 +51,18 @@ class Status:
 
     def at(self, log: EventLog, moment: datetime) -> pd.DataFrame:
         """By player: the `status`, and the time `away`, which for a new player counts from their cutoff."""
-        horizon = timedelta(seconds=self.horizon)
+        horizon, known = timedelta(seconds=self.horizon), log._before(moment + INSTANT)
         if self.observe is None:
-            status = pl.when(pl.col("away") > horizon).then(pl.lit(LEFT)).otherwise(pl.lit(ACTIVE))
-            return (
-                _away(log._before(moment + INSTANT), moment).with_columns(status=status).to_pandas().set_index("player")
-            )
-        table = first_returns(log._before(moment + INSTANT), timedelta(seconds=self.observe))
-        table = table.with_columns(away=log.coverage.between(pl.col("cutoff"), pl.lit(moment)))
-        status = (
-            pl.when(pl.col("wait") < horizon).then(pl.lit(RETURNED)).when(pl.col("away") >= horizon).then(pl.lit(LEFT))
-        )
-        return table.select("player", "away", status=status.otherwise(pl.lit(ACTIVE))).to_pandas().set_index("player")
+            status: Any = pl.when(pl.col("away") > horizon).then(pl.lit(LEFT))
+            table = _away(known, moment)
+        else:
+            table = first_returns(known, timedelta(seconds=self.observe))
+            table = table.with_columns(away=log.coverage.between(pl.col("cutoff"), pl.lit(moment)))
+            has_left = pl.col("away") >= horizon
+            status = pl.when(pl.col("wait") < horizon).then(pl.lit(RETURNED)).when(has_left).then(pl.lit(LEFT))
+        has_played = pl.col("player").is_in(known.played().players["player"].implode())
+        final = pl.when(has_played).then(status.otherwise(pl.lit(ACTIVE))).otherwise(pl.lit(LEFT))
+        return table.select("player", "away", status=final).to_pandas().set_index("player")
 
     def marked(self, table: pd.DataFrame, log: EventLog, moment: datetime) -> pd.DataFrame:
         """The predictions with their `status`. What was learnt from recent players says nothing of those long gone."""
@@ -84,7 +84,7 @@ def first_returns(log: EventLog, observe: timedelta) -> pl.DataFrame:
     starts = log.spans().select("player", cutoff=log.coverage.after(pl.col("first"), observe))
     returns = pl.concat(
         events.select("player", "time").join(starts, on="player").filter(time >= cutoff).group_by("player").min()
-        for events in log.partitions()
+        for events in log.played().partitions()
     )
     waits = returns.select("player", wait=log.coverage.between(cutoff, time))
     return starts.join(waits, on="player", how="left", maintain_order="left")

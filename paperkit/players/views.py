@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from paperkit.events.coverage import Coverage
 from paperkit.events.log import EventLog
 from paperkit.players.encoders import StructuredEncoder, TextEncoder
 from paperkit.tokenizers.arrays import TokenArrays
 from paperkit.tokenizers.habits import habits
 from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.items import Items
-from paperkit.tokenizers.measures import activity, calendar_measures, measures
+from paperkit.tokenizers.measures import activity, calendar_measures, measures, timing_measures
 
 _PLAYERS_TOGETHER = 8192
 
@@ -45,14 +44,16 @@ class Viewer:
             found.append(self.views(events, tokens))
         return players[0].append(players[1:]), stacked(found)
 
-    def measures(
-        self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray, coverage: Coverage
-    ) -> pd.DataFrame:
-        """`as_of` and every length of time are on the clock that stops in an outage."""
-        covered = events.with_columns(coverage.clock(pl.col("time")))
-        timed = self.tokens(covered) if coverage.outages else tokens
-        found = measures(covered, timed, self.tokenizer, as_of) | dict(calendar_measures(tokens))
-        return pd.DataFrame(found, index=player_index(tokens)).astype(np.float32)
+    def measures(self, events: pl.DataFrame, tokens: TokenArrays, as_of: np.ndarray, log: EventLog) -> pd.DataFrame:
+        """`as_of` and every length of time are on the clock that stops in an outage. Only play counts as activity."""
+        covered = events.with_columns(log.coverage.clock(pl.col("time")))
+        timed = self.tokens(covered) if log.coverage.outages else tokens
+        found = measures(covered, timed, self.tokenizer, as_of)
+        if log.passive:
+            is_kept = (log.is_play | ~log.is_play.any()).over("player")
+            played, tokens = covered.filter(is_kept), self.tokens(events.filter(is_kept))
+            found |= timing_measures(played, self.tokens(played), self.tokenizer, as_of)
+        return pd.DataFrame(found | dict(calendar_measures(tokens)), index=player_index(tokens)).astype(np.float32)
 
 
 def pieces(log: EventLog, partitions: slice = slice(None)) -> Iterator[pl.DataFrame]:

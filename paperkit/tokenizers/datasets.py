@@ -70,11 +70,12 @@ def prepare_documents(log: EventLog, validation: float, tune: float = 0.0, **opt
 
 
 def prepare_sessions(log: EventLog, validation: float, tune: float, **options: Any) -> Sessions:
-    return Sessions(_prepare(log, StructuredTokenizer.fit, validation, tune, options))
+    """Of play alone. An uninstall days later would tell a session that it was the last."""
+    return Sessions(_prepare(log.played(), StructuredTokenizer.fit, validation, tune, options))
 
 
 def prepare_session_words(log: EventLog, validation: float, tune: float, **options: Any) -> Sessions:
-    return Sessions(_prepare(log, SessionWords.fit, validation, tune, options))
+    return Sessions(_prepare(log.played(), SessionWords.fit, validation, tune, options))
 
 
 def _prepare(

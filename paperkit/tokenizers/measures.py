@@ -22,13 +22,20 @@ def measures(
 ) -> dict[str, np.ndarray]:
     """A value for each player of `tokens`, NaN where there is none. `as_of` has each one's moment in seconds."""
     players = _Groups(owners_of(tokens.lengths), len(tokens.lengths))
+    content = _clipped(_labels(tokens, tokenizer, players), _numbers(events, tokens, tokenizer, players))
+    return timing_measures(events, tokens, tokenizer, as_of) | content
+
+
+def timing_measures(
+    events: pl.DataFrame, tokens: TokenArrays, tokenizer: HistoryTokenizer, as_of: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Those of `measures` that tell how much and when a player has played."""
+    players = _Groups(owners_of(tokens.lengths), len(tokens.lengths))
     gaps = timing_of(events, tokenizer.session_gap)[0][:, 0]
-    parts = (
-        _activity(tokens, players, as_of),
-        _sessions(tokens, players, gaps, as_of),
-        _labels(tokens, tokenizer, players),
-        _numbers(events, tokens, tokenizer, players),
-    )
+    return _clipped(_activity(tokens, players, as_of), _sessions(tokens, players, gaps, as_of))
+
+
+def _clipped(*parts: Measures) -> dict[str, np.ndarray]:
     return {name: np.asarray(values).clip(-1e30, 1e30).astype(np.float32) for part in parts for name, values in part}
 
 

@@ -1,4 +1,5 @@
 import json
+import shlex
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
@@ -51,6 +52,43 @@ def test_a_draft_keeps_settings_takes_edits_and_replaces_nothing(save, rows, cap
     again = draft.with_name("again.toml")
     assert main(["inspect", str(draft), "--toml", str(again)]) == 0
     assert_frame_equal(rows(read_events(again)), rows(read_events(draft)))
+
+
+def _table(header, row):
+    return header + "\n" + "".join(row(n) + "\n" for n in range(12))
+
+
+STEPS, STAMP = ["open", "fight", "quit"], "2024-03-{:02} 10:00:00".format
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        (_table("Who's playing,-verb,seen,due", lambda n: f"p{n % 4},{STEPS[n % 3]},{STAMP(n + 1)},{STAMP(28)}"), []),
+        (_table("", lambda n: f"{STEPS[n % 3]},{STAMP(n + 1)},ab{n % 4},row{n},{n}.5")[1:], []),
+        (_table("step,member_no,came,went", lambda n: f"{STEPS[n % 3]},{n % 4},{STAMP(n + 1)},{STAMP(13)}"), []),
+        (
+            _table("gamer,ts,what", lambda n: f"p{n % 4},1/{n + 1}/2024,{STEPS[n % 3]}"),
+            ["--player", "gamr", "--day-first"],
+        ),
+        (
+            _table("uid,ts,type,made", lambda n: f"p{n % 4},{STAMP(1) * (n < 2)},{STEPS[n % 3]},{STAMP(n + 1)}"),
+            ["--time", "ts"],
+        ),
+    ],
+    ids=["odd names", "no header", "two times", "misspelt", "mostly missing"],
+)
+def test_a_refusal_ends_in_one_command_that_works(save, capsys, content, flags):
+    assert main(["inspect", str(save(content, "my log.csv")), *flags]) == 2
+    _, command = capsys.readouterr().err.split("paperkit inspect ")
+    assert main(["inspect", *shlex.split(command), "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["players"], sorted(facts["event_counts"]), facts["sessions"]) == (4, sorted(STEPS), 12)
+
+
+def test_a_column_that_could_be_the_event_is_pointed_out(read):
+    log = read(_table("player,time,step", lambda n: f"p{n % 4},{STAMP(n + 1)},{STEPS[n % 3]}"))
+    assert log.summary()["event_types"] == 1 and "If 'step' is, name it with --event" in log.report["notes"][0]
 
 
 def test_a_logs_text_stays_text(read):

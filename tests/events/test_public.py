@@ -16,13 +16,18 @@ from tests.events.saving import zipped
 MUD = b"device,score,time\n350000000000019,3,1421157288\n350000000000027,7,1421157320\n,1,1421157321\n"
 
 
+class LikeZenodo(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        return super().do_GET() if self.headers["User-Agent"].startswith("paperkit/") else self.send_error(403)
+
+
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     """Points a public log at the server, with the checksums of `files` where it has checksums. Returns its folder."""
     (served := tmp_path / "served").mkdir()
     monkeypatch.setenv("PAPERKIT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served))
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(LikeZenodo, directory=served))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
     def publish(name, *files):

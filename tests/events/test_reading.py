@@ -1,10 +1,17 @@
 """Columns, rows and sessions."""
 
+from dataclasses import asdict
+from datetime import date, datetime
+from inspect import signature
+
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
 from paperkit import PaperkitError, read_events
 from paperkit.events import partitions
+from paperkit.events.description import Description
 from tests.events.saving import json_lines, workbook
 
 
@@ -148,6 +155,27 @@ def test_before_and_since_part_a_log_at_each_players_cutoff(events):
     assert earlier.players.select("player", "events").rows() == [("a", 2), ("b", 1)]
     assert later.players.select("player", "events").rows() == [("a", 1), ("b", 1), ("c", 1)]
     assert earlier.with_settings({"session_gap": "30s"}).players["sessions"].to_list() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "cutoff",
+    ["2024-03-01 10:30", "1 Mar 2024 09:30 UTC", datetime(2024, 3, 1, 10, 30), np.datetime64("2024-03-01T10:30")],
+)
+def test_before_takes_any_spelling_in_the_logs_zone(read, cutoff):
+    log = read("player,time\n7,2024-03-01 10:00\n7,2024-03-01 11:00\n", timezone="Europe/Berlin")
+    for given in (cutoff, pd.DataFrame({"player": [7], "cutoff": [cutoff]})):
+        assert log.before(given).summary()["end"] == "2024-03-01T09:00:00Z"
+        assert log.since(given).summary()["start"] == "2024-03-01T10:00:00Z"
+    assert log.before(date(2024, 3, 2)).summary()["events"] == 2
+    with pytest.raises(PaperkitError, match="cutoff must be a time"):
+        log.before("soon")
+
+
+def test_every_setting_of_a_description_is_a_keyword(events, rows):
+    assert set(signature(read_events).parameters) == {"source", *asdict(Description())}
+    frame = events("aab", event=list("xyx"), item=[1, 2, 2])
+    log = read_events(frame, events=["x"], dictionary={"item": {1: "hammer"}})
+    assert rows(log)["item"].to_list() == ["hammer", "2"]
 
 
 def test_a_date_and_a_time_of_day_are_joined_beside_other_columns_named_like_times(tmp_path):

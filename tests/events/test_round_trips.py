@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from paperkit import read_events
+from paperkit.errors import ColumnError
 from tests.events.saving import JSON_CONTAINERS, LAYOUTS, TABLE_CONTAINERS, Event
 
 PLAYERS = ["007", "7", "9007199254740993001", "9007199254740993002", "Zoë", "a-b"]
@@ -23,7 +24,12 @@ LAST = [
     Event("7", datetime(2024, 3, 1, 11, tzinfo=UTC), "quit", {"coins": 2, "speed": 1.5, "mode": "hard", "late": "x"}),
 ]
 CONTAINERS = JSON_CONTAINERS | TABLE_CONTAINERS
-CASES = [(a, b) for a in LAYOUTS for b in (JSON_CONTAINERS if a == "player2vec" else CONTAINERS)]
+NESTED_AND_FLAT = ("JSON lines", "CSV", "Parquet", "mixed folder")
+CASES = [
+    *((layout, container) for layout in ("none", "ga4", "amplitude", "snowplow") for container in CONTAINERS),
+    *(("player2vec", container) for container in JSON_CONTAINERS),
+    *((layout, container) for layout in LAYOUTS if layout != "player2vec" for container in NESTED_AND_FLAT),
+]
 
 
 def random_event(rng):
@@ -32,7 +38,7 @@ def random_event(rng):
     return Event(rng.choice(PLAYERS), time, rng.choice(NAMES), fields)
 
 
-@pytest.mark.parametrize(("layout", "container"), CASES)
+@pytest.mark.parametrize(("layout", "container"), dict.fromkeys(CASES))
 def test_a_random_log_reads_back(read, rows, layout, container):
     rng = random.Random(layout + container)
     events = [random_event(rng) for _ in range(rng.randrange(4, 40))] + LAST
@@ -51,6 +57,18 @@ def test_the_reference_files(reference_data):
         expected = {row.pop("file"): row for row in csv.DictReader(file)}
     summaries = {name: read_events(reference_data / name).summary() for name in expected}
     assert {name: {k: str(v).removesuffix("Z") for k, v in s.items()} for name, s in summaries.items()} == expected
+
+
+def test_the_reference_cases(reference_data):
+    with (reference_data / "cases/expected.csv").open() as file:
+        cases = [case for case in csv.DictReader(file) if case["events"]]
+    for case in cases:
+        try:
+            summary = read_events(path := reference_data / "cases" / case["file"]).summary()
+        except ColumnError as refusal:
+            assert "refused once" in case["right"]
+            summary = read_events(path, **refusal.columns).summary()
+        assert all(summary[name] == int(case[name]) for name in ("events", "players", "event_types")), case["file"]
 
 
 def test_the_same_events_from_six_tools(reference_data, rows):

@@ -6,6 +6,7 @@ import json
 import lzma
 from datetime import UTC, datetime
 
+import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -49,6 +50,12 @@ SAVED = {
     ),
     "bars.csv": TABLE.write_csv(separator="|"),
     "spaces.txt": TABLE.write_csv(separator=" "),
+    "padded.txt": "".join(
+        f'  {row["user_id"]:22}{row["timestamp"]:28}{row["event_name"]:12}{row["level"] or "NULL":<8}"{row["mode"]}"\n'
+        for row in [dict(zip(TABLE.columns, TABLE.columns, strict=True)), *RECORDS]
+    ),
+    "ruled.txt": HEADER.replace(",", " | ") + "---+---+---\n" + TABLE.write_csv(separator="|", include_header=False),
+    "braces.csv": "{" + HEADER.strip().replace(",", "},{") + "}\n" + "".join(LINES),
     "told.csv": "sep=;\n" + TABLE.write_csv(separator=";", decimal_comma=True),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "old_mac.csv": CSV.replace("\n", "\r"),
@@ -136,11 +143,34 @@ def test_a_file_without_the_player_column_is_counted(read):
 def test_older_encodings_are_guessed_and_reported(read, rows, encoding, names):
     log = read(("player,time,event\n" + "".join(f"a,1709287200,{name}\n" for name in names)).encode(encoding))
     assert rows(log)["event"].to_list() == names
-    assert "encoding" in log.report["notes"][0]
+    assert "encoding" in log.report["notes"][0] and log.report["encodings"] == [encoding]
 
 
 def test_a_named_encoding_is_obeyed(read, rows):
     assert rows(read((PLAIN + "a,1709287200,łódź\n").encode("cp1250"), encoding="cp1250"))["event"][1] == "łódź"
+
+
+def test_an_accent_far_into_a_file_is_found(read, rows):
+    assert rows(read((PLAIN + ROW * 70_000 + "a,1709287201,é\n").encode()))["event"][-1] == "é"
+
+
+def test_a_repeated_column_name_gets_a_suffix(read, rows):
+    text = "player,time,hit,hit_2,hit\na,1709287200,x,1,7\nb,1709287200,y,2,8\n"
+    frame = pd.DataFrame([line.split(",") for line in text.split()[1:]], columns=text.split()[0].split(","))
+    table = pa.Table.from_arrays([frame.iloc[:, place] for place in range(5)], list(frame.columns))
+    for log in (read(text), read_events(frame), read_events(table)):
+        assert rows(log).select("hit", "hit_2", "hit_3").row(0) == ("x", 1, 7)
+
+
+def test_arrow_and_duckdb_read_as_a_frame_does(rows):
+    arrow = TABLE.to_arrow()
+    relation = duckdb.connect().from_arrow(arrow)
+    for source in (arrow, arrow.to_batches()[0], relation):
+        assert_frame_equal(rows(read_events(source)), rows(read_events(TABLE)))
+    typed = relation.select("*, {'hp': length(mode)} AS hero, to_minutes(length(event_name)) AS took")
+    assert rows(read_events(typed)).select("hero.hp", "took").row(0) == (4, 300)
+    with pytest.raises(PaperkitError, match="not a Series"):
+        read_events(TABLE["mode"])
 
 
 def test_text_stored_as_bytes(rows):
@@ -222,7 +252,7 @@ def test_separators_inside_cells_do_not_mislead(read):
 def test_snowplows_file_has_no_header(read, rows):
     cells = dict.fromkeys(range(1, 132), "") | {16: "007", 55: "jump", 125: "2024-03-01 10:00:00.000", 127: "event"}
     log = read("".join("\t".join((cells | {55: act}).values()) + "\n" for act in ("jump", "run")), "part-0")
-    assert rows(log).select("player", "se_action").rows() == [("007", "jump"), ("007", "run")]
+    assert rows(log).select("player", "event").rows() == [("007", "jump"), ("007", "run")]
 
 
 BROKEN = {
@@ -264,7 +294,8 @@ BAD = [
     ("[]", "is empty"),
     (gzip.compress(b""), "is empty"),
     ("player,time\n", "no events"),
-    ("player,time,x,x\na,1709287200,1,2\n", "more than one column named 'x'"),
+    ("who=a at=2024-03-01 did=go, far\nwho=b at=2024-03-01 did=stop\n", "format that paperkit does not know"),
+    (b"player,time,event\n" + "a,1709287200,é\n".encode() * 80_000 + b"a,1709287200,\xe9\n", "not all in utf-8"),
     (gzip.compress(CSV.encode())[:-20], "truncated"),
     (zipped({"log.csv": CSV})[:-30], "truncated"),
     (workbook(a=[["player"]])[:-300], "truncated"),
@@ -323,5 +354,5 @@ def test_input_files_are_left_as_they_were(save):
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
     before = state()
-    assert read_events(folder).summary()["events"] == 12
+    assert read_events(folder).report["rows"] == 12
     assert state() == before

@@ -72,7 +72,11 @@ def test_every_spelling_can_share_a_column(times):
         (["90", "95"], {"time_format": "s"}, "1970-01-01 00:01:30"),
         (["2024-07-01 12:00:00"], {"timezone": "Europe/Berlin"}, "2024-07-01 10:00"),
         (["2024-07-01 12:00:00Z"], {"timezone": "Europe/Berlin"}, "2024-07-01 12:00"),
-        (["1709287200"], {"timezone": "Europe/Berlin"}, "2024-03-01 10:00"),
+        (["1709287200"], {"timezone": "Europe/Berlin", "local_epochs": False}, "2024-03-01 10:00"),
+        (["1709287200"], {"timezone": "Europe/Berlin", "local_epochs": True}, "2024-03-01 09:00"),
+        (["1709287200"], {"timezone": "UTC"}, "2024-03-01 10:00"),
+        (["1709287200", "2024-07-01 12:00"], {"timezone": "Europe/Berlin"}, "2024-03-01 10:00"),
+        (["20240301"], {"timezone": "Europe/Berlin"}, "2024-02-29 23:00"),
         (["2024-10-27 02:30"], {"timezone": "Europe/Berlin"}, "2024-10-27 00:30"),  # the hour that comes twice
         (["2024-03-31 02:30"], {"timezone": "Europe/Berlin"}, "2024-03-31 01:30"),  # and the one that is skipped
     ],
@@ -96,6 +100,10 @@ def test_what_a_column_and_the_settings_decide(times, cells, settings, first):
         ([f"{EPOCH}000"], {"time_format": "s"}, 'milliseconds.*time_format = "ms"'),
         ([EPOCH], {"time_format": "ms"}, '1970.*seconds.*time_format = "s"'),
         ([EPOCH], {"timezone": "Mars/Olympus"}, "'timezone' must be a zone"),
+        ([EPOCH], {"timezone": "Europe/Berlin"}, "epochs, which count in UTC.*local_epochs"),
+        ([EPOCH], {"local_epochs": True}, "local_epochs needs the zone"),
+        ([EPOCH, *[""] * 5], {}, "Only 1 of 6 events have a time"),
+        ([EPOCH, EPOCH, *["2024-02-30"] * 3], {}, "Line 4 "),
         ([""], {}, "time column 'time'.*is empty"),
     ],
 )
@@ -115,6 +123,24 @@ def test_a_few_wrong_clocks_count_as_missing(read):
     assert "5 of 10 times" in log.report["notes"][0]
 
 
+@pytest.mark.parametrize("cell", ["12024-03-13 22:00:00", "2024-02-30T10:00:00Z", "0000-00-00 00:00:00", "13/3/20244"])
+def test_one_impossible_time_counts_as_missing(read, cell):
+    log = read("player,time\n" + "a,2024-03-13 22:00\n" * 4 + f"a,{cell}\n")
+    assert (log.summary()["end"], log.summary()["events"]) == ("2024-03-13T22:00:00Z", 5)
+    assert log.report["events_without_time"] == 1 and cell in log.report["notes"][0]
+
+
+def test_a_mixpanel_project_has_its_epochs_in_its_zone(read, rows):
+    record = '{"event": "go", "properties": {"distinct_id": "a", "time": %d}}'
+    assert rows(read(record % (EPOCH + 3600), timezone="Europe/Berlin"))["time"][0] == MOMENT
+
+
+def test_playfab_has_the_time_at_which_an_event_happened(read, rows):
+    head = "EntityId,EventName,OriginalTimestamp,Timestamp\na,go,2024-03-13T22:00:00Z,2024-03-14T08:00:00Z\n"
+    later = "".join(f"a,go,{none},2024-03-13T22:00:00Z\n" for none in ("", "0001-01-01T00:00:00"))
+    assert rows(read(head + later))["time"].to_list() == [MOMENT] * 3
+
+
 def test_typed_times_follow_the_same_rules(rows):
     naive = pl.DataFrame({"player": ["a"], "time": [MOMENT.replace(tzinfo=None)]})
     assert rows(read_events(naive, timezone="Asia/Tokyo"))["time"][0] == MOMENT - timedelta(hours=9)
@@ -129,6 +155,9 @@ def test_typed_times_follow_the_same_rules(rows):
         f"player,time,timestamp\na,31.5,{EPOCH}\n",
         "pid,Time,Time_utc\na,2024-03-14 07:00:00,2024-03-13 22:00:00\n",
         "player,install_date,happened\na,2020-01-01,2024-03-13 22:00\n",
+        "player,end_time,start_time\na,2024-03-13 23:00,2024-03-13 22:00\n",
+        "player,time,ts\na,2020-01-01 10:00,2024-03-13 22:00\n" + "a,,2024-03-14 10:00\n" * 3,
+        "player,mail.time,loggedTime\na,2020-01-01 10:00,2024-03-13 22:00\n" + "a,,2024-03-14 10:00\n" * 3,
         "player,Time (UTC)\na,2024-03-13 22:00\n",
     ],
 )

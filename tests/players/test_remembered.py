@@ -6,6 +6,7 @@ import pytest
 
 import paperkit as pk
 from paperkit.cli import main
+from paperkit.players.schema import Schema
 
 DESCRIPTION = """\
 path = "log.csv"
@@ -82,3 +83,11 @@ def test_a_detected_day_first_is_remembered(rows):
 def test_a_code_page_does_not_garble_a_later_file_in_utf8(tmp_path):
     (tmp_path / "log.csv").write_text("player,time,event\na,1709287200,победа\n", "utf-8")
     assert list(pk.read_events(tmp_path / "log.csv", encoding="cp1251").report["event_counts"]) == ["победа"]
+
+
+def test_a_model_finds_its_fields_where_a_layout_now_names_them(events):
+    table = events("ab", userId=["a", "b"], **{"properties.level": [1, 2], "properties.chat": ["x", "y"]})
+    table = table.rename({"player": "anonymousId", "time": "timestamp"}).with_columns(event=pl.lit("go"), sentAt=None)
+    schema = Schema.of(pk.read_events(table, layout="none", skip_fields=["properties.chat"]))
+    assert pk.read_events(table).names("number", "category") == ["level", "chat"]
+    assert schema.conform(pk.read_events(table)).names("number", "category") == ["properties.level"]

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import TextIO
 
@@ -14,10 +14,14 @@ from paperkit.events.sources.grid import Row, count_roles, find_header
 
 Line = tuple[int, str]
 _SEPARATORS = ",;\t|"
+# Between cells: one space; any run of them; any run but that between a date and its time; and two or more.
+_GAPS = (" ", " +", r"(?<![-/.]\d\d)(?<![-/.]\d{4}) +| {2,}| (?!\d\d?:\d\d)", " {2,}")
+_PAIRS = re.compile(r"[\w.]+=[^=]*\W[\w.]+=")  # as in name=a time=1
+_REGULAR = 0.6  # the share of a table's first lines that have its width
 
 
-def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[Row], bool]:
-    """The rows, and whether their header names a player, a time or an event."""
+def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[Row], bool, bool]:
+    """The rows, whether their header names a player, a time or an event, and whether they are a table at all."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
     lines = _lines(file, name)
     first: list[Line] = []
@@ -27,12 +31,29 @@ def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[
         size += len(line[1])
     told = re.fullmatch(r'"?sep=(.)"?\n', first[0][1], re.IGNORECASE) if first else None
     scores = {mark: _score(first, mark, journal.description) for mark in (told[1] if told else _SEPARATORS)}
-    if max(scores.values())[0] < 2 <= (spaced := _score(first, " ", journal.description))[0] and spaced[1]:
-        scores[" "] = spaced
-    separator = max(scores, key=lambda mark: scores[mark])
+    separator, rest = max(scores, key=lambda mark: scores[mark]), chain(first, lines)
+    score = scores[separator]
+    if score[0] < 2:
+        spaced = {gap: _score(list(_tabbed(first, gap)), "\t", journal.description) for gap in _GAPS}
+        gap = max(spaced, key=lambda gap: (*spaced[gap][:2], spaced[gap][3], _is_padded(first) == (gap != " ")))
+        if spaced[gap][1] and (spaced[gap][0] >= 2 or (not score[2] and spaced[gap][3] > _REGULAR)):
+            separator, rest, score = "\t", chain(_tabbed(rest, gap)), spaced[gap]
     journal.saw_semicolons |= separator == ";"
-    rows = _rows(chain(first, lines), separator, lambda line, cause: journal.broken(name, line, cause))
-    return rows, scores[separator][0] > 0
+    rows = _rows(rest, separator, lambda line, cause: journal.broken(name, line, cause))
+    are_pairs = sum(bool(_PAIRS.match(line[:1000])) for _, line in first) > len(first) / 2
+    return rows, score[0] > 0, not are_pairs and (score[0] > 0 or not score[2] or score[3] > _REGULAR)
+
+
+def _is_padded(lines: list[Line]) -> bool:
+    """A run of spaces in the first line is no empty cell, since titles are not empty."""
+    return "  " in next((line.rstrip() for _, line in lines if line.strip()), "")
+
+
+def _tabbed(lines: Iterable[Line], gap: str) -> Iterator[Line]:
+    """With a tab for each `gap` outside quotes."""
+    pattern = re.compile(f'("[^"]*")|{gap}')
+    for number, line in lines:
+        yield number, pattern.sub(lambda found: found[1] or "\t", line if gap == " " else line.strip(" \n") + "\n")
 
 
 def _lines(file: TextIO, name: str) -> Iterator[Line]:
@@ -42,7 +63,7 @@ def _lines(file: TextIO, name: str) -> Iterator[Line]:
         yield number, line.lstrip("\ufeff\x1a")  # joined files keep their byte-order marks
 
 
-def _score(lines: list[Line], separator: str, description: Description) -> tuple[int, bool, int]:
+def _score(lines: list[Line], separator: str, description: Description) -> tuple[int, bool, int, float]:
     """The right separator shows a header that names the roles. A wrong one can split a list in a row wider."""
     shortened = ((number, line[:200_000]) for number, line in lines)
     rows = [cells for _, cells in _rows(shortened, separator, lambda *_: None)]
@@ -50,7 +71,8 @@ def _score(lines: list[Line], separator: str, description: Description) -> tuple
     place = find_header(rows, description)
     header = [] if place is None else rows[place]
     width, count = widths.most_common(1)[0] if widths else (0, 0)
-    return count_roles(header, description), len(header) == width > 0, count * width
+    regular = count / max(1, sum(any(cells) for cells in rows))
+    return count_roles(header, description), len(header) == width > 0, count * width, regular
 
 
 def _rows(lines: Iterator[Line], separator: str, broken: Callable[[int, str], None]) -> Iterator[Row]:
@@ -70,7 +92,7 @@ def _rows(lines: Iterator[Line], separator: str, broken: Callable[[int, str], No
             continue
         for escape in (None, "\\") if '\\"' in line else (None,):
             reader = csv.reader(
-                from_here(line), delimiter=separator, escapechar=escape, skipinitialspace=separator != " ", strict=True
+                from_here(line), delimiter=separator, escapechar=escape, skipinitialspace=True, strict=True
             )
             try:
                 cells = next(reader)

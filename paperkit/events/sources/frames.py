@@ -1,12 +1,13 @@
-"""A user's pandas or polars frame to one that can be stored."""
+"""A user's frame, Arrow table or DuckDB relation to a frame that can be stored."""
 
 import json
-from collections import Counter
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError
+from paperkit.events.names import numbered
 from paperkit.events.sources.nesting import spell
 
 
@@ -16,13 +17,26 @@ def as_polars(frame: Any) -> pl.DataFrame:
         return pl.DataFrame([_texts(c.name, c.to_list()) if c.dtype == pl.Object else c for c in columns])
     import pandas as pd
 
-    if not isinstance(frame, pd.DataFrame):
-        raise PaperkitError(f"Pass a path, or a pandas or polars frame, not a {type(frame).__name__}.")
-    if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex):
-        frame = frame.reset_index([name for name in frame.index.names if name not in frame.columns])
-    if repeated := [name for name, count in Counter(map(str, frame.columns)).items() if count > 1]:
-        raise PaperkitError(f"The frame has more than one column named {listing(repeated)}. Rename one.")
-    return pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()])
+    if isinstance(frame, pd.DataFrame):
+        if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex):
+            frame = frame.reset_index([name for name in frame.index.names if name not in frame.columns])
+        columns = [column for _, column in frame.items()]
+        return pl.DataFrame(list(map(_from_pandas, numbered(map(str, frame.columns)), columns)))
+    if not hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pd.Series | pl.Series | pa.ChunkedArray):
+        raise PaperkitError(
+            f"Pass a path, a pandas or polars frame, an Arrow table or a DuckDB relation, not a {type(frame).__name__}."
+        )
+    table = pa.table(frame)
+    return pl.DataFrame(list(map(_from_arrow, numbered(table.column_names), table.columns)))
+
+
+def _from_arrow(name: str, column: pa.ChunkedArray) -> pl.Series:
+    if pa.types.is_interval(column.type):  # which polars does not import; a month counts as 30 days
+        spans = column.to_pylist()
+        return pl.Series(
+            name, [span and (30 * span[0] + span[1]) * 86400 + span[2] / 1e9 for span in spans], pl.Float64
+        )
+    return pl.Series(name, column)
 
 
 def _from_pandas(name: str, column: Any) -> pl.Series:

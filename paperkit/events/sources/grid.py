@@ -7,18 +7,18 @@ from itertools import chain, islice
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, counted, listing
+from paperkit.errors import counted
 from paperkit.events.description import Description
 from paperkit.events.journal import Journal
 from paperkit.events.layouts import LAYOUTS
-from paperkit.events.names import LINE, USUAL, plain, tidy
+from paperkit.events.names import LINE, USUAL, numbered, plain, tidy
 from paperkit.events.sources import limits
 
 Row = tuple[int, list[str]]  # a line number and its cells
 _DATA = re.compile(r"\d{8}|\d[-/.:]\d\d?[-/.:]\d|\d:\d\d|^\d{5}[.,]\d+$")  # a time, which no header has
 _COMMENT = re.compile(r"#|//|```|\(\d+ rows?( affected)?\)$")
 _KNOWN = {
-    role: {*USUAL[role], *(plain(name) for layout in LAYOUTS.values() for name in getattr(layout, role))}
+    role: {*USUAL[role], *(plain(name) for layout in LAYOUTS.values() for name in layout.declared(role))}
     for role in ("player", "time", "event")
 }
 
@@ -106,6 +106,8 @@ class _Grid:
                 if cells != self._header:
                     yield self._flush()
                     self._set_header(cells)
+            elif cells[0].lstrip().startswith(("--", "==")) and not "".join(cells).strip("-=+ "):
+                self._journal.skipped_lines["a rule under the header"] += 1
             elif len(cells) < self._least and _COMMENT.match(cells[0].strip()):
                 self._journal.skipped_lines["a comment or footer"] += 1
             elif len(cells) == 1 < self._least and (footer or line == self._after_blank):
@@ -128,10 +130,10 @@ class _Grid:
     def _set_header(self, header: list[str]) -> None:
         limits.check_fields(header, self._name)
         titles = [tidy(cell).strip('"') for cell in header]
-        if repeated := [title for title, count in Counter(titles).items() if title and count > 1]:
-            raise PaperkitError(f"{self._name} has more than one column named {listing(repeated)}. Rename one.")
+        if titles and titles[0].startswith("{") and titles[-1].endswith("}"):
+            titles = [title.strip("{} ") for title in titles]
         self._header = header
-        self._columns = [title or f"column {place + 1}" for place, title in enumerate(titles)]
+        self._columns = numbered(title or f"column {place + 1}" for place, title in enumerate(titles))
         self._least = max((place + 1 for place, title in enumerate(titles) if title), default=0)
         self._plain = {plain(title) for title in titles if title}
         cases = (str, str.lower, str.upper, str.title)

@@ -15,13 +15,14 @@ Record = dict[str, Any]
 _COMMENT = r"(?://|#|```)[^\n]*"
 _BETWEEN = re.compile(rf"(?:[\s,\ufeff\x1e]++|{_COMMENT})*+")
 _STARTS = re.compile(rf"{_BETWEEN.pattern}(?:\{{|\[\s*(?:[{{\]]|$))")
+_BRACED_HEADER = re.compile(r"""\s*\{ *\w[^"':\n]*\n""")  # {user},{time}: a first line with no key in it
 _ENVELOPES = ("events", "event", "data", "records", "record", "rows", "results", "items", "logs", "batch", "payload")
 _WRAPPED = re.compile(rf'"(?:{"|".join(_ENVELOPES)})"\s*:\s*\[(?=\s*\{{)', re.IGNORECASE)
 _AHEAD = 2**16
 
 
 def is_json(start: str) -> bool:
-    return bool(_STARTS.match(start))
+    return bool(_STARTS.match(start)) and not _BRACED_HEADER.match(start)
 
 
 def json_records(file: TextIO, name: str, journal: Journal) -> Iterator[Record]:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from paperkit.events.cells import decode
-from paperkit.events.names import LINE
+from paperkit.events.names import LINE, words
 from paperkit.events.sources import limits
 
 # Numbers stay text, so that long ids survive.
@@ -136,6 +137,14 @@ def _add_list(items: Any, path: str, flat: Flat, closed: Container[str], depth: 
             for item in items:
                 _add_object({spell(item[key]): item.get(value)}, f"{path}.", flat, closed, depth)
             return
+    if items and all(isinstance(item, dict) and item.keys() == _SELF_DESCRIBING for item in items):
+        by_schema: dict[str, list[Any]] = {}
+        for item in items:  # named as Snowplow's warehouse loaders name them
+            schema = re.sub(r"^iglu:|/jsonschema(?=/)|-\d+-\d+$", "", str(item["schema"]))
+            by_schema.setdefault(f"{path}_{words(schema)}", []).append(item["data"])
+        for name, own in by_schema.items():
+            _add(own, name, flat, closed, depth + 1)
+        return
     lists: dict[str, list[str]] = {} if items else {path: []}  # objects give a list for each of their keys
     for item in items:
         inner: Flat = {}

@@ -7,13 +7,15 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
+from paperkit.errors import PaperkitError
+from paperkit.events.description import advice
 from paperkit.events.journal import Journal
 from paperkit.events.names import LINE, spelling_key, tidy
 from paperkit.events.sources import limits
 from paperkit.events.sources.archives import Unpacker, head, naming_damage
 from paperkit.events.sources.delimited import delimited_rows
-from paperkit.events.sources.encodings import open_text
-from paperkit.events.sources.files import folder_columns
+from paperkit.events.sources.encodings import encoding_of
+from paperkit.events.sources.files import SUPPORTED, folder_columns
 from paperkit.events.sources.grid import grid_frames
 from paperkit.events.sources.json_records import is_json, json_records
 from paperkit.events.sources.nesting import flat_frames, is_plain_object, nested_columns
@@ -85,15 +87,35 @@ class TableReader:
             yield from self._read_text(name, path, among_others)
 
     def _read_text(self, name: str, path: Path, among_others: bool) -> Iterator[Table]:
-        with open_text(path, name, self._journal) as file:
+        told = self._journal.description
+        if not (encoding := encoding_of(path, told.encoding)):
+            raise PaperkitError(f"{name} is not a kind of file that paperkit reads. Save it as {SUPPORTED}.")
+        self._journal.encodings.add(encoding)
+        if not (told.encoding or encoding.startswith("utf")):
+            self._journal.repair(f"Text was read as {encoding}. If names look wrong, {advice('encoding', '<name>')}.")
+        try:
+            yield from self._parse(name, path, encoding, among_others)
+        except UnicodeError as error:
+            raise PaperkitError(
+                f"{name} is not all in {encoding} ({error}). If it is truncated or damaged, export it again, or "
+                f"{advice('skip_broken')}. If it is in another encoding, {advice('encoding', '<name>')}."
+            ) from None
+
+    def _parse(self, name: str, path: Path, encoding: str, among_others: bool) -> Iterator[Table]:
+        with path.open(encoding=encoding, errors="replace" if self._journal.description.skip_broken else None) as file:
             start = file.read(2**16)
             file.seek(0)
             if is_json(start):
                 yield from self._spool(name, flat_frames(json_records(file, name, self._journal), name, self._closed))
             elif start.strip():
-                rows, names_roles = delimited_rows(file, name, self._journal)
+                rows, names_roles, is_table = delimited_rows(file, name, self._journal)
                 if among_others and not names_roles and name.lower().endswith((".txt", ".log")):
                     self._journal.skipped_files[name] = "text with no header that names a player, time or event"
+                elif not is_table:
+                    raise PaperkitError(
+                        f"{name} is text in a format that paperkit does not know: its lines are neither JSON nor the "
+                        f"rows of a table with a header. Save it as {SUPPORTED}."
+                    )
                 else:
                     yield from self._spool(name, self._opened(name, grid_frames(rows, name, self._journal)))
 
@@ -137,7 +159,12 @@ def _merge_spellings(rows: pl.LazyFrame) -> pl.LazyFrame:
     spellings: dict[str, list[str]] = {}
     for name in rows.collect_schema():
         spellings.setdefault(spelling_key(name), []).append(name)
-    for names in (names for names in spellings.values() if len(names) > 1):
+    return merge_exclusive(rows, spellings.values())
+
+
+def merge_exclusive(rows: pl.LazyFrame, groups: Iterable[list[str]]) -> pl.LazyFrame:
+    """Each group of columns becomes its first, if no row fills two of them."""
+    for names in (names for names in groups if len(names) > 1):
         if rows.select(pl.sum_horizontal(pl.col(names).is_not_null()).max()).collect().item() in (0, 1):
             rows = rows.with_columns(pl.coalesce(names)).drop(names[1:])
     return rows

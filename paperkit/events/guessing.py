@@ -1,0 +1,55 @@
+"""Our best guess at the columns that no usual name gives away. It is only ever offered, in a message."""
+
+import re
+
+import polars as pl
+
+from paperkit.events.cells import as_id
+from paperkit.events.names import words
+from paperkit.events.sources.tables import Table
+from paperkit.events.time_checks import looks_like_times
+
+_SAMPLED, _MOST_COLUMNS, _MOST_EVENTS = 5000, 200, 500
+# Words in a column's name, the more telling first.
+_HINTS = {
+    "player": (
+        "user|usr|player|actor|member|account|acct|case|subject|person|customer|client|gamer|student|learner|"
+        "participant|visitor|device|owner|who",
+        "id|uuid|guid|no|nr|key|name",
+    ),
+    "event": ("event|evt|verb|action|activity|what|op|operation|command", "type|kind|name|concept|category|code"),
+    "time": ("time|timestamp|ts|when|start|begin|logged|occurred|created", "date|at"),
+}
+NOT_THE_EVENTS_TIME = re.compile("birth|install|signup|sign_up|regist|first|last|expir|join|deadline|due")
+
+
+def guess_columns(table: Table, roles: list[str], taken: list[str]) -> dict[str, str]:
+    """A column for each of the roles that any of the others could fill."""
+    schema = table.rows.collect_schema()
+    names = [name for name in table.columns if name not in taken and not schema[name].is_nested()][:_MOST_COLUMNS]
+    sample = table.rows.head(_SAMPLED).collect().select(as_id(pl.col(name), schema[name]) for name in names)
+    free = {name: sample[name].drop_nulls() for name in names if sample[name].count() > sample.height / 2}
+    times = [name for name, values in free.items() if looks_like_times(values)]
+    guessed = {}
+    for role in sorted(roles, key=["time", "player", "event"].index):
+        scores = {name: _score(role, name, values, name in times) for name, values in free.items()}
+        if scores and max(scores.values()) > 0:
+            guessed[role] = max(scores, key=lambda name: scores[name])
+            del free[guessed[role]]
+    return guessed
+
+
+def _score(role: str, name: str, values: pl.Series, are_times: bool) -> float:
+    """Above 0 if the column could be the role's. Its name counts for most, and its values settle the rest."""
+    strong, weak = (bool(re.search(rf"(^|_)({hints})(_|$)", words(name))) for hints in _HINTS[role])
+    numbers, distinct = values.cast(pl.Float64, strict=False).drop_nulls(), values.n_unique()
+    hint, variety, is_number = 2 * strong + weak / 2, distinct / len(values), len(numbers) > len(values) / 2
+    if role == "time":  # a long number can be an id too
+        is_other = bool(NOT_THE_EVENTS_TIME.search(words(name)))
+        return are_times * (1 + hint + variety + (not is_number)) / (1 + 9 * is_other)
+    if (are_times and not (is_number and strong)) or (numbers != numbers.round()).any():
+        return 0
+    if role == "player":  # a different value in every row names the row
+        return 1 + hint + (not is_number) / 2 + (variety if 1 < distinct < len(values) else -0.5)
+    repeats = distinct <= _MOST_EVENTS and (variety <= 0.5 or strong)
+    return (repeats and distinct > 1 and (strong or not is_number)) * (1 + hint)

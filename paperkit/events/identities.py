@@ -1,0 +1,80 @@
+"""One person is one player. Placeholders are nobody, and anonymous rows go to whom the file links them to."""
+
+import polars as pl
+
+from paperkit.errors import counted
+from paperkit.events.journal import Journal
+
+# Columns of the joined rows, each followed by its rank. `layouts.toml` explains them.
+LINKS, ANONYMOUS, ALIASES, PERSON = " links", " anonymous", " aliases", " person"
+_PLAYER, _OWNER = pl.col("player"), " owner of the id"
+
+
+def without_zero(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
+    """The id 0 is a player where ids count from there, and otherwise a column's default."""
+    if not rows.select((_PLAYER == "0").any()).collect().item():
+        return rows
+    others = rows.select(_PLAYER.filter(_PLAYER != "0").unique()).collect().to_series()
+    if len(others) < 3 or others.str.contains(r"^\d{1,6}$").any():
+        return rows
+    journal.note("The id '0' is unlike all the others, so it counts as no player.")
+    return rows.with_columns(_PLAYER.replace("0", None))
+
+
+def has_links(rows: pl.LazyFrame) -> bool:
+    return bool(_columns(rows, LINKS, ANONYMOUS, ALIASES, PERSON))
+
+
+def link_players(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
+    """The rows with their final `player`, and without the other ids."""
+    moved = 0
+    for name in _columns(rows, LINKS, ANONYMOUS):
+        id_ = pl.col(name)
+        rows, count = _hand_over(rows, gives=id_, takes=pl.when(_PLAYER.is_null()).then(id_))
+        rows = rows.with_columns(_PLAYER.fill_null(id_)) if name.startswith(ANONYMOUS) else rows
+        moved += count
+    for name in _columns(rows, ALIASES):
+        gives = pl.when(pl.col(name) != _PLAYER).then(name)
+        # Someone who has an alias of their own has signed in, and is nobody's alias.
+        users = rows.filter(gives.is_not_null()).select(_PLAYER.unique()).collect().to_series()
+        rows, count = _hand_over(rows, gives, takes=pl.when(~_PLAYER.is_in(users.implode())).then(_PLAYER))
+        moved += count
+    for name in _columns(rows, PERSON):
+        latest = rows.drop_nulls([name, "player"]).group_by(name).agg(_PLAYER.sort_by("time", "row").last()).collect()
+        # By id, since a person's earlier rows can be from before the tool merged them.
+        pairs = rows.drop_nulls([name, "player"]).group_by("player").agg(pl.col(name).sort_by("time", "row").last())
+        renamed = pairs.collect().join(latest.rename({"player": _OWNER}), on=name).filter(pl.col(_OWNER) != _PLAYER)
+        moved += int(rows.select(_PLAYER.is_in(renamed["player"].implode()).sum()).collect().item())
+        rows = rows.with_columns(_PLAYER.replace(renamed["player"], renamed[_OWNER]))
+    if moved:
+        journal.note(f"{counted(moved, 'row')} with another id went to the player whom the file links that id to.")
+    return rows.drop(_columns(rows, LINKS, ANONYMOUS, ALIASES, PERSON))
+
+
+def _columns(rows: pl.LazyFrame, *kinds: str) -> list[str]:
+    names = rows.collect_schema().names()
+    return [name for kind in kinds for name in sorted(names) if name.startswith(kind)]
+
+
+def _hand_over(rows: pl.LazyFrame, gives: pl.Expr, takes: pl.Expr) -> tuple[pl.LazyFrame, int]:
+    """Each row that `takes` an id goes to the player of a row that `gives` it. Also returns how many changed.
+
+    Where players share the id, that is the next one to be seen with it, or else the last.
+    """
+    owners = rows.select(id=gives, player=_PLAYER).drop_nulls().unique()
+    owners = owners.join(rows.select(id=takes).unique(), on="id", how="semi").collect()
+    if owners.is_empty():
+        return rows, 0
+    sole, shared = (owners.filter(pl.col("id").is_duplicated() == many) for many in (False, True))
+    owner = takes.replace_strict(sole["id"], sole["player"], default=None, return_dtype=pl.String)
+    if shared.height:
+        sides = (
+            rows.select("row", "time", id=gives, player=_PLAYER).drop_nulls("player"),
+            rows.select("row", "time", id=takes),
+        )
+        seen = pl.concat(sides, how="diagonal").filter(pl.col("id").is_in(shared["id"].implode())).collect()
+        turns = seen.sort("time", "row").with_columns(owner=_PLAYER.backward_fill().forward_fill().over("id"))
+        turns = turns.filter(_PLAYER.is_null())
+        owner = owner.fill_null(pl.col("row").replace_strict(turns["row"], turns["owner"], default=None))
+    changed = int(rows.select((owner != pl.coalesce(_PLAYER, takes)).sum()).collect().item())
+    return rows.with_columns(player=pl.coalesce(owner, _PLAYER)), changed

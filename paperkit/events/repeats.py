@@ -1,0 +1,61 @@
+"""Events that a log holds twice: delivered again, or exported in two files whose periods overlap."""
+
+import polars as pl
+
+from paperkit.errors import listing
+from paperkit.events.journal import Journal
+from paperkit.events.names import FILE
+from paperkit.events.stages import EVENT_ID, ORDER, OVERLAPPING
+
+_SAME = ("player", "time", "event")
+_SAMPLED = 200_000  # rows, of whole players
+_MOSTLY = 0.8
+_MOST_COPIES = 8
+
+
+def mark_overlaps(rows: pl.LazyFrame, height: int, fields: list[str], journal: Journal) -> pl.LazyFrame:
+    """Equal rows can be two real events. They are one if, over a period, one file has little but another's rows."""
+    some = rows.filter(pl.col("player").hash() % max(1, height // _SAMPLED) == 0).drop_nulls("time")
+    if not (_overlaps(some, []) and (pairs := _overlaps(some, fields))):  # the first look spares reading the fields
+        return rows
+    journal.note(f"Files overlap, such as {listing(pairs[0])}. An event that is in several counts once.")
+    files = list({name for pair in pairs for name in pair})
+    return rows.with_columns(pl.when(pl.col(FILE).is_in(files)).then(pl.col(FILE).hash()).alias(OVERLAPPING))
+
+
+def _overlaps(rows: pl.LazyFrame, fields: list[str]) -> list[tuple[str, str]]:
+    seen = rows.select("time", file=FILE, key=pl.struct(*_SAME, *fields).hash()).unique().collect()
+    repeated = seen.filter(pl.col("key").is_duplicated()).sort("file")
+    others = repeated.group_by("key").head(_MOST_COPIES).select("key", other="file")
+    time = pl.col("time")
+    shared = repeated.join(others, on="key").filter(pl.col("other") < pl.col("file")).group_by("other", "file")
+    periods = shared.agg(pl.len(), first=time.min(), last=time.max()).filter(pl.col("first") < pl.col("last"))
+    times = {name: own["time"].sort() for (name,), own in seen.partition_by("file", as_dict=True).items()}
+    pairs = []
+    for one, other, count, _, _ in periods.sort("other", "file").rows():
+        first, last = max(times[one][0], times[other][0]), min(times[one][-1], times[other][-1])
+        if count >= _MOSTLY * min(times[name].is_between(first, last).sum() for name in (one, other)):
+            pairs.append((one, other))
+    return pairs
+
+
+def without_repeats(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of whole players. The copy with the most fields stays, and among those the first."""
+    orders = [name for name in rows.columns if name.startswith(ORDER)]
+    if not (orders or {EVENT_ID, OVERLAPPING} & set(rows.columns)):
+        return rows
+    fields = [name for name in rows.columns if not name.startswith(" ") and name not in (*_SAME, "row")]
+    rows = rows.sort("row")
+    if OVERLAPPING in rows:  # a file's own equal rows all stay
+        turn = pl.int_range(pl.len()).over(*_SAME, OVERLAPPING)
+        rows = _firsts(rows, [turn.alias(" turn")], pl.col(OVERLAPPING).is_null())
+    if orders:  # two events never have the same place in a sequence
+        rows = _firsts(rows, [pl.col(*orders, *fields)], pl.col(max(orders)).is_null())
+    if EVENT_ID in rows:
+        fullest = rows.sort(pl.sum_horizontal(pl.col("row", *fields).is_null()), maintain_order=True)
+        rows = _firsts(fullest, [pl.col(EVENT_ID)], pl.col(EVENT_ID).is_null())
+    return rows
+
+
+def _firsts(rows: pl.DataFrame, keys: list[pl.Expr], is_exempt: pl.Expr) -> pl.DataFrame:
+    return rows.filter(pl.struct(*_SAME, *keys).hash().is_first_distinct() | is_exempt)
