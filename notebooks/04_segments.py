@@ -73,9 +73,10 @@ embeddings.shape
 
 # %% [markdown]
 # A maximum grows with the length of a history, and says whether something ever happened, not how often. So we put
-# another pooling beside it, which needs no labels either: the **event mean**, the mean state at the events' names
-# joined to that at their separators. Each also comes from the encoder as it was before training, to show what training
-# adds. Plain event counts and the behaviour measures further down need no model at all.
+# another pooling beside it, which needs no labels either: the **event mean**. It joins the last layer's mean at
+# the events' names to the first layer's mean at their separators, which see how one event ended and which came next.
+# Each pooling also comes from the encoder as it was before training, to show what training adds. Plain event counts
+# and the behaviour measures further down need no model at all.
 
 # %%
 OURS, UNTRAINED, MEAN = recipe.largest, "Untrained encoder", "event mean"
@@ -262,7 +263,7 @@ folds = KFold(5, shuffle=True, random_state=0)
 
 
 def persona_probe(vectors):
-    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1]}, cv=KFold(3))
+    search = GridSearchCV(LogisticRegression(max_iter=1000, tol=1e-3), {"C": [0.01, 0.1, 1]}, cv=KFold(3))
     return cross_val_score(make_pipeline(StandardScaler(), search), vectors, personas, cv=folds).mean()
 
 

@@ -1,5 +1,6 @@
 """One vector a player from a paper's model. player2vec's (§4.2) is the last layer over their last tokens, pooled."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -35,17 +36,22 @@ _MOST_THREADS = 8
 _CLS = len(Role)  # stands for [CLS] among the roles
 
 
-class Pooling(NamedTuple):
+class Part(NamedTuple):
+    """Of a pooled vector."""
+
     reduction: str
-    roles: tuple[int, ...] = ()  # of the tokens whose states are pooled, each into a part of the vector; none is all
+    role: int | None = None  # of the tokens whose states are pooled; None is all
+    layer: int = -1  # the last, or 0 for the first
+    weight: float = 1.0
 
 
 POOLINGS = {
-    "max": Pooling("max"),
-    "mean": Pooling("mean"),
-    "[CLS]": Pooling("mean", (_CLS,)),
-    # Every event counts once, however many fields it has. The states at values would swamp the rest.
-    "event mean": Pooling("mean", (Role.EVENT, Role.SEPARATOR)),
+    "max": (Part("max"),),
+    "mean": (Part("mean"),),
+    "[CLS]": (Part("mean", _CLS),),
+    # Every event counts once, however many fields it has. The states at values would swamp the rest. In the first layer
+    # a separator reads how one event ended and which came next. Being always the same word, it varies a third as much.
+    "event mean": (Part("mean", Role.EVENT), Part("mean", Role.SEPARATOR, layer=0, weight=3.0)),
 }
 
 
@@ -112,26 +118,28 @@ def pool(
         some = documents[order[places]]
         blocks = some.cut(size)
         ids, roles = (text[name][blocks.rows].astype(np.int64) for name in ("ids", "roles"))
+        own.slabs = []
         with torch.no_grad(), autocast(device, dtype):
-            states = model.encode(to_device(with_cls(ids, blocks.lengths), device), blocks.lengths + 1).float().cpu()
-        owners = owners_of(some.lengths + -(-some.lengths // size))
-        return [_reduce(POOLINGS[name], states, with_cls(roles, blocks.lengths, _CLS), owners) for name in poolings]
+            last = model.encode(to_device(with_cls(ids, blocks.lengths), device), blocks.lengths + 1)
+        states = [layer.float().cpu() for layer in (torch.cat(own.slabs), last)]
+        roles, owners = with_cls(roles, blocks.lengths, _CLS), owners_of(some.lengths + -(-some.lengths // size))
+        return [np.hstack([_reduce(part, states, roles, owners) for part in POOLINGS[name]]) for name in poolings]
 
     # A batch to a core. Cores that share one batch wait for each other, and badly so when another program holds one.
-    with threads(1), ThreadPoolExecutor(min(loky.cpu_count(), _MOST_THREADS) if device.type == "cpu" else 1) as cores:
+    cores = ThreadPoolExecutor(min(loky.cpu_count(), _MOST_THREADS) if device.type == "cpu" else 1)
+    own, first_layer = threading.local(), model.stock.longformer.encoder.layer[0].output.LayerNorm
+    with threads(1), first_layer.register_forward_hook(lambda _, __, output: own.slabs.append(output)), cores:
         batches = list(cores.map(batch, batches_of(documents.lengths[order] + 1, _TOKENS_TOGETHER)))
     by_pooling = zip(poolings, zip(*batches, strict=True), strict=True)
     return {name: np.concatenate(parts)[order.argsort()] for name, parts in by_pooling}
 
 
-def _reduce(pooling: Pooling, states: torch.Tensor, roles: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _reduce(part: Part, states: list[torch.Tensor], roles: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """A span that lies inside one long event has no name in it, and gets zeros for that part."""
-    parts = []
-    for kept in [np.flatnonzero(roles == role) for role in pooling.roles] or [np.arange(len(roles))]:
-        counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1))
-        reduced = torch.segment_reduce(states[kept], pooling.reduction, lengths=counts)
-        parts.append(reduced.masked_fill(counts[:, None] == 0, 0))
-    return torch.cat(parts, dim=1).numpy()
+    kept = np.arange(len(roles)) if part.role is None else np.flatnonzero(roles == part.role)
+    counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1))
+    reduced = torch.segment_reduce(states[part.layer][kept], part.reduction, lengths=counts)
+    return part.weight * reduced.masked_fill(counts[:, None] == 0, 0).numpy()
 
 
 def _known(pooling: str) -> str:

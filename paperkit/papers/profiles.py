@@ -67,7 +67,7 @@ def _networks(narrow: int, wide: int, positions: int) -> dict[str, StructformerS
 
 _LAPTOP_TEXT = Optimisation(
     optimiser="muon",
-    rate=PresetFloat(4e-3),
+    rate=PresetFloat(3e-3),
     decay=0.01,
     beta2=0.98,
     max_grad_norm=1.0,
@@ -83,6 +83,7 @@ _LAPTOP_TEXT = Optimisation(
 )
 _LAPTOP_SESSIONS = replace(
     _LAPTOP_TEXT,
+    rate=PresetFloat(4e-3),
     batch=PresetInt(64),
     epochs=PresetInt(24),
     most_steps=PresetInt(500),

@@ -100,12 +100,14 @@ def test_a_span_pools_the_last_whole_blocks_each_read_alone():
     ids, roles = (torch.as_tensor(text[name][-2 * size :]) for name in ("ids", "roles"))
     with torch.no_grad():
         states = torch.stack([model.encode(F.pad(part, (1, 0)), np.array([size + 1])) for part in ids.split(size)])
+        padded = plain.padded(model, F.pad(ids.view(2, -1), (1, 0)).flatten(), np.array([size + 1] * 2))
+        first = model.stock(**padded, output_hidden_states=True).hidden_states[1][:, 1 : size + 1].flatten(0, 1)
     words = states[:, 1:].flatten(0, 1)
     expected = {
         "max": states.amax((0, 1)),
         "mean": states.mean((0, 1)),
         "[CLS]": states[:, 0].mean(0),
-        "event mean": torch.cat([words[roles == role].mean(0) for role in (Role.EVENT, Role.SEPARATOR)]),
+        "event mean": torch.cat([words[roles == Role.EVENT].mean(0), 3 * first[roles == Role.SEPARATOR].mean(0)]),
     }
     for name, vectors in pooled.items():
         np.testing.assert_allclose(vectors[0], expected[name], atol=1e-5)
