@@ -1,10 +1,15 @@
 """Our best guess at the columns that no usual name gives away. It is only ever offered, in a message."""
 
 import re
+from dataclasses import replace
+from difflib import get_close_matches
 
 import polars as pl
 
+from paperkit.errors import ColumnError, listing
 from paperkit.events.cells import as_id
+from paperkit.events.columns import NOT_THE_EVENTS_TIME, ROLES, Roles, find_roles
+from paperkit.events.description import Description
 from paperkit.events.names import words
 from paperkit.events.sources.tables import Table
 from paperkit.events.time_checks import looks_like_times
@@ -20,7 +25,35 @@ _HINTS = {
     "event": ("event|evt|verb|action|activity|what|op|operation|command", "type|kind|name|concept|category|code"),
     "time": ("time|timestamp|ts|when|start|begin|logged|occurred|created", "date|at"),
 }
-NOT_THE_EVENTS_TIME = re.compile("birth|install|signup|sign_up|regist|first|last|expir|join|deadline|due")
+
+
+def missing_columns(table: Table, roles: Roles, description: Description) -> ColumnError:
+    """Names every role that has no column, with our best guess for each."""
+    wrong = [role for role in ROLES if description.named(role) and not roles[role]]
+    absent = [role for role in ("player", "time") if not roles[role] and role not in wrong]
+    near = {
+        role: close[0]
+        for role in wrong
+        if (close := get_close_matches((description.named(role) or [""])[0], table.columns, 1))
+    }
+    wanted = [role for role in ROLES[:4] if role != "date" and not roles[role] and description.named(role) != []]
+    detected = find_roles(table, replace(description, **dict.fromkeys(wrong)))  # type: ignore[arg-type]
+    near = {role: detected[role][0] for role in wrong if detected[role]} | near
+    guessed = near | guess_columns(table, [role for role in wanted if role not in near], [*roles.taken, *near.values()])
+    if unfilled := [role for role in (*wrong, *absent) if role not in guessed]:
+        guessed = {}
+    columns = listing(table.columns)
+    if wrong:
+        named = " and ".join(f"{listing(description.named(role) or ())} for the {role}" for role in wrong)
+        return ColumnError(f"{table.name} has no column {named}. Name one of {columns}.", guessed, wrong[0])
+    for_make, keys = " ".join(f"{role.upper()}=<column>" for role in absent), " and ".join(f"{r}=" for r in absent)
+    return ColumnError(
+        f"Found no {' and no '.join(absent)} column in {table.name}, which has {columns}. Name a column with "
+        f"{for_make} for make, or with {keys} in Python or in a .toml description."
+        + " No column holds times that paperkit reads without a time_format."
+        * ("time" in unfilled),
+        guessed,
+    )
 
 
 def guess_columns(table: Table, roles: list[str], taken: list[str]) -> dict[str, str]:

@@ -61,8 +61,8 @@ def _hand_over(rows: pl.LazyFrame, gives: pl.Expr, takes: pl.Expr) -> tuple[pl.L
 
     Where players share the id, that is the next one to be seen with it, or else the last.
     """
-    owners = rows.select(id=gives, player=_PLAYER).drop_nulls().unique()
-    owners = owners.join(rows.select(id=takes).unique(), on="id", how="semi").collect()
+    given = rows.select(id=gives, player=_PLAYER).drop_nulls().unique()
+    owners = given.join(rows.select(id=takes).unique(), on="id", how="semi").collect()
     if owners.is_empty():
         return rows, 0
     sole, shared = (owners.filter(pl.col("id").is_duplicated() == many) for many in (False, True))

@@ -1,10 +1,8 @@
 """Raw tables to the files of an EventLog, with a count of every row that was not kept."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import asdict
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +14,16 @@ from paperkit.events.cells import as_text
 from paperkit.events.census import OWNER
 from paperkit.events.columns import Roles
 from paperkit.events.coverage import find_coverage
-from paperkit.events.description import Description, advice
+from paperkit.events.description import advice
+from paperkit.events.event_types import as_stored, check_events, passive_events
 from paperkit.events.fields import MODELLED, Field, infer_fields
 from paperkit.events.folding import DEPTH, KEY, fold_parameters, fold_parts
 from paperkit.events.guessing import guess_columns
 from paperkit.events.hindsight import without_hindsight
 from paperkit.events.identities import has_links, link_players, without_zero
-from paperkit.events.joining import NOT_A_PLAYER, UNNAMED, Joined, join_tables
+from paperkit.events.joining import Joined, join_tables
 from paperkit.events.journal import Journal
+from paperkit.events.keys import NOT_A_PLAYER
 from paperkit.events.names import FILE, words
 from paperkit.events.partitions import deal, write_partitions
 from paperkit.events.repeats import mark_overlaps
@@ -59,8 +59,8 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     identified = merge_spellings(merge_spellings(identified, "player", journal), "event", journal)
 
     event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
-    _check_events(list(event_counts), label, journal)
-    passive = _passive_events(list(event_counts), joined, journal)
+    check_events(list(event_counts), label, journal)
+    passive = passive_events(list(event_counts), joined, journal)
     coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, journal)
     retained = stages.retain_events(identified, told.events)
     sizes = retained.group_by("player").len().collect()
@@ -71,9 +71,8 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     fields = without_hindsight(retained, infer_fields(owned, names, joined.envelope, clock, journal), told.asked_for)
     _check_environments(retained, fields, journal)
     if len(tables) > 1:
-        retained = mark_overlaps(
-            retained, total, [f.column for f in fields if f.kind in MODELLED and f.item is None], journal
-        )
+        compared = [field.column for field in fields if field.kind in MODELLED and field.item is None]
+        retained = mark_overlaps(retained, total, compared, journal)
     if backwards := newest_first(identified, len(tables) == 1):
         journal.note(f"The newest events come first in {listing(backwards, 3)}, so ties are read from the bottom up.")
         place = pl.when(pl.col(FILE).is_in(backwards)).then(-pl.col("row").cast(pl.Int64))
@@ -83,7 +82,7 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     if not told.time:
         clocks = [field.name for field in fields if field.kind == "clock"]
         check_finest_clock(pl.concat(events), clocks, time_column, label)
-    passive = _as_stored(passive, list(event_counts), told)
+    passive = as_stored(passive, list(event_counts), told)
     players, counts, left_out = write_partitions(events, told.gap, passive, folder)
     if players.is_empty():
         raise PaperkitError(f"The time column {time_column!r} of {label} is empty. Name another column.")
@@ -171,28 +170,6 @@ def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
     return rows.filter(~nobody) if count else rows, {"no player": count}
 
 
-def _check_events(present: list[str], label: str, journal: Journal) -> None:
-    wanted = journal.description.events
-    if wanted is not None:
-        absent = [name for name in wanted if name not in present]
-        others = [name for name in present if name not in wanted]
-        # A rare event can be absent from a short log. It is a mistake if it looks misspelt, or if nothing is left.
-        if unknown := [name for name in absent if others == present or get_close_matches(name, others, cutoff=0.8)]:
-            raise PaperkitError(f"{label} has no event {listing(unknown)} to keep. Its events are {listing(present)}.")
-        if absent:
-            journal.note(f"Of the events to keep, the log has no {listing(absent)}.")
-    if UNNAMED in present:
-        journal.note(f"Rows with no event name are kept as {UNNAMED!r}.")
-    spellings: dict[str, list[str]] = {}
-    for name in present:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip("."), []).append(name)
-    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
-        journal.note(
-            f"The events {listing(alike, 6)} differ only in case or spelling, and are kept apart. To merge them, "
-            "rename them under [dictionary.event] in a description."
-        )
-
-
 def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, journal: Journal) -> None:
     """An event with no time borrows its neighbour's, which is no basis for most of a log."""
     count, timed = rows.select(pl.len(), pl.col("time").count()).collect().row(0)
@@ -213,30 +190,6 @@ def _check_environments(rows: pl.LazyFrame, fields: list[Field], journal: Journa
                 f"The log mixes {len(found)} environments, {listing(found, 5)}, and all are read. If some hold "
                 "testers' play, export only the live one."
             )
-
-
-def _passive_events(names: list[str], joined: Joined, journal: Journal) -> list[str]:
-    """Those that happen to a player, and do not show that they played."""
-    told, layouts = journal.description, {roles.layout.name: roles.layout for roles in joined.roles}.values()
-    for setting in ("passive_events", "play_events"):
-        if absent := [name for name in getattr(told, setting) if name not in names]:
-            journal.note(f"Of the {setting}, the log has no {listing(absent)}.")
-    known = [name for name in names if any(layout.is_passive(name) for layout in layouts)]
-    passive = [name for name in names if name in (*known, *told.passive_events) and name not in told.play_events]
-    if set(told.events or names) <= set(passive):  # a log of nothing else is about them
-        return []
-    if passive:
-        journal.note(
-            f"The events {listing(passive, 8)} are not play: they start no session and end no absence. A description "
-            "can list more under passive_events, and fewer under play_events."
-        )
-    return passive
-
-
-def _as_stored(passive: list[str], names: list[str], told: Description) -> list[str]:
-    """Under their names from the dictionary. One that it merges with play is play."""
-    word = told.dictionary.get("event", {})
-    return sorted({word.get(name, name) for name in passive} - {word.get(n, n) for n in names if n not in passive})
 
 
 def _write_raw_sample(rows: pl.LazyFrame, players: pl.DataFrame, fields: list[Field], folder: Path) -> None:

@@ -7,33 +7,20 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from paperkit.errors import PaperkitError, listing
-from paperkit.events.cells import PLACEHOLDER, as_id, as_list, as_player, as_text, is_sequence, spelt
-from paperkit.events.columns import (
-    ROLES,
-    Roles,
-    find_roles,
-    first_values,
-    missing_columns,
-    with_anonymous_ids,
-    with_parameters,
-)
+from paperkit.errors import listing
+from paperkit.events.cells import spelt
+from paperkit.events.columns import ROLES, Roles, find_roles, first_values, with_anonymous_ids, with_parameters
 from paperkit.events.description import Description
-from paperkit.events.folding import DEPTH, KEY, PARENT, VALUE
-from paperkit.events.guessing import guess_columns
-from paperkit.events.identities import PERSON
+from paperkit.events.guessing import guess_columns, missing_columns
 from paperkit.events.journal import Journal
+from paperkit.events.keys import UNNAMED, id_columns, key_columns, unwrapped
 from paperkit.events.layouts import Layout
-from paperkit.events.names import FILE, LINE, plain, spelling_key, tidy
-from paperkit.events.numbers import as_number
+from paperkit.events.names import LINE, plain, spelling_key, tidy
 from paperkit.events.respellings import follow_renames, shared_roles
 from paperkit.events.sources import limits
 from paperkit.events.sources.tables import Table, merge_exclusive
-from paperkit.events.stages import EVENT_ID, KEYS, ORDER
-from paperkit.events.time_checks import WRITTEN
+from paperkit.events.stages import KEYS
 
-NOT_A_PLAYER = " not a player"
-UNNAMED = "unnamed"
 _RESERVED = (*KEYS, "session", "partition")
 _MONTHS_AND_DAYS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|"
 _MONTHS_AND_DAYS += "nov(ember)?|dec(ember)?|(mon|tues|wednes|thurs|fri|satur|sun)day"
@@ -70,9 +57,8 @@ def join_tables(tables: list[Table], journal: Journal) -> Joined:
     tables = [table for table in tables if id(table) in roles]
     from_names = _events_from_names(tables, roles, journal)
     told, found = journal.description, [roles[id(table)] for table in tables]
-    found = [
-        replace(own, columns={r: c for r, c in own.columns.items() if r != "event"}) for own in found if from_names
-    ] or found
+    if from_names:
+        found = [replace(own, columns=own.columns | {"event": []}) for own in found]
     found = [with_parameters(*each, told) for each in zip(tables, with_anonymous_ids(tables, found, told), strict=True)]
     spellings: dict[str, str] = {}
     envelope: dict[str, str] = {}
@@ -81,11 +67,10 @@ def join_tables(tables: list[Table], journal: Journal) -> Joined:
         table = _with_one_payload(table, own.layout)
         fields = _field_names(table, own, spellings, told)
         envelope |= {name: own.layout.title for name, column in fields.items() if own.layout.is_envelope(column)}
-        keys = _ids(table, own, journal) | _keys(
-            table, own, from_names.get(table.name, UNNAMED if main["event"] else "event")
-        )
+        default_event = from_names.get(table.name, UNNAMED if main["event"] else "event")
+        keys = id_columns(table, own, journal) | key_columns(table, own, default_event)
         values = {
-            name: _single(table, column) if own.layout.is_single(column) else pl.col(column)
+            name: unwrapped(table, column) if own.layout.is_single(column) else pl.col(column)
             for name, column in fields.items()
         }
         frames.append(table.rows.select(LINE, *(cell.alias(name) for name, cell in (keys | values).items())))
@@ -200,99 +185,6 @@ def _field_name(column: str, layout: Layout, description: Description, used: Con
     usual, *others = layout.field_names(column)
     named = description.mentioned
     return next((name for name in others if name in named and name not in used and usual not in named), usual)
-
-
-def _single(table: Table, column: str) -> pl.Expr:
-    """The value itself, if no row has more than one in its list."""
-    cell, dtype = pl.col(column), table.rows.collect_schema()[column]
-    is_list = pl.lit(True) if is_sequence(dtype) else spelt(cell, dtype).str.starts_with("[")
-    items = as_list(cell, dtype)
-    if table.rows.select((is_list & (items.list.len() > 1)).any()).collect().item():
-        return cell
-    return pl.when(is_list).then(items.list.first()).otherwise(spelt(cell, dtype))
-
-
-def _ids(table: Table, roles: Roles, journal: Journal) -> dict[str, pl.Expr]:
-    """`player` where a row has signed in, and the other ids for `link_players`."""
-    anonymous = [name for names in roles.ranked.get("anonymous", ()) for name in names]
-    ids = {"player": [name for name in roles["player"] if name not in anonymous], PERSON: roles["person"]}
-    for role in ("anonymous", "links", "aliases"):
-        ids |= {f" {role} {rank:02}": names for rank, names in enumerate(roles.ranked.get(role, ()))}
-    singles = [name for names in ids.values() for name in names if roles.layout.is_single(name)]
-    cells = {
-        name: as_player(_single(table, name), pl.String()) if name in singles else player_ids(table, name, journal)
-        for name in dict.fromkeys(name for names in ids.values() for name in names)
-    }
-    nobody = pl.lit(None, pl.String)
-    return {
-        key: pl.coalesce(*map(cells.__getitem__, names), nobody)
-        for key, names in ids.items()
-        if names or key == "player"
-    }
-
-
-def _keys(table: Table, roles: Roles, default_event: str) -> dict[str, pl.Expr]:
-    schema, layout = table.rows.collect_schema(), roles.layout
-
-    def texts(role: str) -> list[pl.Expr]:
-        return [as_text(pl.col(name), schema[name]) for name in roles[role]]
-
-    def text(role: str) -> pl.Expr:
-        return pl.coalesce(*texts(role), pl.lit(None, pl.String))
-
-    event = text("event") if roles["event"] else pl.lit(default_event)
-    if roles["detail"]:
-        kind = pl.when(~event.is_in(layout.plain_events) | text("detail").is_null()).then(event)
-        event = pl.concat_str(kind, *texts("detail"), separator=":", ignore_nulls=True).replace("", None)
-    keys = {"event": event.fill_null(UNNAMED), WRITTEN: _written_time(table, roles), FILE: pl.lit(table.name)}
-    if roles["date"] and roles["time"]:
-        day = text("date").str.replace(r"[T ]00:00:00\S*$", "")
-        keys[WRITTEN] = pl.when(text("time").is_not_null()).then(pl.concat_str(day, text("time"), separator=" "))
-    carried = {EVENT_ID: "event_id", KEY: "key", VALUE: "value", PARENT: "parent"}
-    keys |= {name: text(role) for name, role in carried.items() if roles[role]}
-    if roles["depth"]:
-        keys[DEPTH] = as_number(text("depth"), pl.String())
-    for rank, names in enumerate(roles.ranked.get("order", ())):
-        keys |= {f"{ORDER} {rank}": as_number(pl.col(name), schema[name]) for name in names}
-    if roles["entity"]:
-        keys[NOT_A_PLAYER] = text("entity").str.to_lowercase().is_in(layout.not_players)
-    return keys
-
-
-def _written_time(table: Table, roles: Roles) -> pl.Expr:
-    """The first of the time columns that a row has. .NET writes the year 1 for none."""
-    schema, names = table.rows.collect_schema(), roles["time"]
-    if len(names) < 2:
-        return pl.col(names) if names else pl.lit(None)
-    texts = [as_id(pl.col(name), schema[name]) for name in names]
-    if len({schema[name] for name in names}) == 1 and schema[names[0]].is_temporal():
-        return pl.coalesce(pl.when(pl.col(name).dt.year() > 1).then(name) for name in names)
-    return pl.coalesce(pl.when(~text.str.starts_with("0001-")).then(text) for text in texts)
-
-
-def player_ids(table: Table, column: str, journal: Journal) -> pl.Expr:
-    """Stops at ids that a spreadsheet or a float has rounded: different players would become one."""
-    dtype = table.rows.collect_schema()[column]
-    player = as_player(pl.col(column), dtype)
-    if dtype.is_integer():
-        return player
-    cells = table.rows.select(column).unique().drop_nulls().collect()
-    ids = cells.select(as_id(pl.col(column), dtype)).to_series().drop_nulls()
-    if len(placeholders := ids.filter(ids.str.contains(PLACEHOLDER))):
-        journal.note(f"In {column!r}, {listing(placeholders.unique().sort(), 5)} stands for no id.")
-        ids = ids.filter(~ids.str.contains(PLACEHOLDER))
-    if ids.equals(cells[column], check_dtypes=True):  # nothing to tidy, in any of the many passes to come
-        player = pl.col(column)
-    rounded = ids.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")
-    if dtype.is_float():
-        rounded |= ids.cast(pl.Float64).abs() > (2**24 if dtype == pl.Float32 else 2**53)
-    if rounded.any():
-        raise PaperkitError(
-            f"The ids in column {column!r} of {table.name}, such as {ids.filter(rounded).min()!r}, were stored as "
-            "numbers and have lost their last digits. Export them again as text."
-        )
-    # pandas writes every whole number so, once one in the column is missing.
-    return player.str.strip_suffix(".0") if ids.str.contains(r"^\d+\.0$").all() else player
 
 
 def _concat(frames: list[pl.LazyFrame]) -> pl.LazyFrame:

@@ -11,8 +11,8 @@ import polars as pl
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.cells import as_id, as_text, filled
 from paperkit.events.description import Description
-from paperkit.events.joining import player_ids
 from paperkit.events.journal import Journal
+from paperkit.events.keys import player_ids
 from paperkit.events.names import FILE, LINE, USUAL, matches
 from paperkit.events.numbers import CONVENTION, as_number
 from paperkit.events.sources.frames import as_polars

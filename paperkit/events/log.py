@@ -236,7 +236,7 @@ class EventLog:
 
     def _moment(self, value: Any) -> datetime:
         is_exact = isinstance(value, datetime) and value.tzinfo
-        return value if is_exact else as_moment(value, self, "cutoff")  # type: ignore[no-any-return]
+        return value if is_exact else as_moment(value, self, "cutoff")
 
     def _by_player(self, cutoff: Any) -> pl.DataFrame:
         """`player` and `cutoff`, in UTC."""

@@ -14,7 +14,7 @@ import polars as pl
 
 from paperkit import store
 from paperkit.code_keys import Code
-from paperkit.errors import ColumnError, PaperkitError, notify
+from paperkit.errors import ColumnError, PaperkitError, SettingError, notify
 from paperkit.events.description import Description, load_description
 from paperkit.events.ingestion import ingest
 from paperkit.events.journal import Journal
@@ -92,6 +92,11 @@ def read_source(source: Any, given: dict[str, Any], defaults: dict[str, Any] | N
             attempt = _command(source, given | error.columns) if is_path else _call(error.columns)
             error.args = (f"{error} Our best guess: {attempt}",)
         raise
+    except SettingError as error:
+        if error.setting != "local_epochs" or "timezone" not in described or "timezone" in given:
+            raise
+        notify(f"{error} Until then they are read as UTC.")  # a stored description has to stay readable
+        return read_with(origin, (defaults or {}) | described | {"local_epochs": False}, given)
 
 
 def announced(log: EventLog) -> EventLog:

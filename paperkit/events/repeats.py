@@ -34,7 +34,7 @@ def _overlaps(rows: pl.LazyFrame, fields: list[str]) -> list[tuple[str, str]]:
     pairs = []
     for one, other, count, _, _ in periods.sort("other", "file").rows():
         first, last = max(times[one][0], times[other][0]), min(times[one][-1], times[other][-1])
-        if count >= _MOSTLY * min(times[name].is_between(first, last).sum() for name in (one, other)):
+        if count >= _MOSTLY * min(int(times[name].is_between(first, last).sum()) for name in (one, other)):
             pairs.append((one, other))
     return pairs
 
@@ -45,15 +45,15 @@ def without_repeats(rows: pl.DataFrame) -> pl.DataFrame:
     if not (orders or {EVENT_ID, OVERLAPPING} & set(rows.columns)):
         return rows
     fields = [name for name in rows.columns if not name.startswith(" ") and name not in (*_SAME, "row")]
-    rows = rows.sort("row")
+    rows, has_id = rows.sort("row"), pl.col(EVENT_ID).is_not_null() if EVENT_ID in rows else pl.lit(False)
     if OVERLAPPING in rows:  # a file's own equal rows all stay
         turn = pl.int_range(pl.len()).over(*_SAME, OVERLAPPING)
-        rows = _firsts(rows, [turn.alias(" turn")], pl.col(OVERLAPPING).is_null())
+        rows = _firsts(rows, [turn.alias(" turn")], pl.col(OVERLAPPING).is_null() | has_id)
     if orders:  # two events never have the same place in a sequence
-        rows = _firsts(rows, [pl.col(*orders, *fields)], pl.col(max(orders)).is_null())
+        rows = _firsts(rows, [pl.col(*orders, *fields)], pl.col(max(orders)).is_null() | has_id)
     if EVENT_ID in rows:
         fullest = rows.sort(pl.sum_horizontal(pl.col("row", *fields).is_null()), maintain_order=True)
-        rows = _firsts(fullest, [pl.col(EVENT_ID)], pl.col(EVENT_ID).is_null())
+        rows = _firsts(fullest, [pl.col(EVENT_ID)], ~has_id)
     return rows
 
 

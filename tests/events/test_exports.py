@@ -77,6 +77,10 @@ def test_a_vendors_sequence_orders_ties_and_shows_repeats(read):
     lines = (f"p,1709287200000000,{name},{batch},{index}\n" for batch, index, name in places)
     log = read(GA4 + "batch_ordering_id,batch_event_index\n" + "".join(lines))
     assert log.scan().collect()["event"].to_list() == list("abcd")
+    log = read(
+        "user_id,amplitude_id,event_time,event_type,event_id,uuid\na,1,1709287200,go,0,x\na,1,1709287200,go,0,y\n"
+    )
+    assert log.summary()["events"] == 2  # their own ids overrule the sequence
     log = read("player,time,event,seq\na,1709287200,y,2\na,1709287200,x,1\na,1709287100,w,3\n")
     assert log.scan().collect()["event"].to_list() == list("wxy")
 

@@ -135,6 +135,11 @@ def test_a_mixpanel_project_has_its_epochs_in_its_zone(read, rows):
     assert rows(read(record % (EPOCH + 3600), timezone="Europe/Berlin"))["time"][0] == MOMENT
 
 
+def test_a_stored_description_with_a_zone_for_utc_epochs_still_opens(save, rows, caplog):
+    folder = save({"log.csv": f"player,time\na,{EPOCH}\n", "log.toml": 'path = "log.csv"\ntimezone = "Asia/Tokyo"'})
+    assert rows(read_events(folder / "log.toml"))["time"][0] == MOMENT and "read as UTC" in caplog.text
+
+
 def test_playfab_has_the_time_at_which_an_event_happened(read, rows):
     head = "EntityId,EventName,OriginalTimestamp,Timestamp\na,go,2024-03-13T22:00:00Z,2024-03-14T08:00:00Z\n"
     later = "".join(f"a,go,{none},2024-03-13T22:00:00Z\n" for none in ("", "0001-01-01T00:00:00"))
