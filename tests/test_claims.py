@@ -38,9 +38,11 @@ class Hurried(BehaviorStructformer):
 
 def holding(run_notebook, monkeypatch, mapped, **signals):
     sessions, text, signals = SMOKE.structformer, SMOKE.player2vec, OFF | signals
+    whole = replace(sessions.networks["MLP-Small"], positions=512)
     changes = {
         "population": Simulation(players=2400, days=30, sessions=3, activities=14, seed=1, **signals),
-        "networks": sessions.networks | {"Structformer-Small": SHAPE},
+        # The MLP reads whole sessions. Which events come before a cut would tell it their order.
+        "networks": sessions.networks | {"Structformer-Small": SHAPE, "MLP-Small": whole},
         # With fewer steps, the MLP has not learnt the fields yet, nor the Transformer the order.
         "optimisation": replace(sessions.optimisation, rate=5e-3, batch=64, most_steps=360, schedule="constant"),
         "validation": 0.3,

@@ -63,7 +63,7 @@ def test_python_applies_the_description_too(rows):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows.with_columns(rows["logged"].clone().scatter(9, "2024-03-0")), "Line 11"),
+        (lambda rows: rows.with_columns(rows["logged"].clone().scatter(9, "soon")), "Line 11"),
         (lambda rows: rows.drop("logged"), "no column 'logged', which was the time"),
     ],
 )
@@ -71,6 +71,12 @@ def test_the_time_never_falls_back_to_another_column(rows, capsys, change, messa
     change(rows).write_csv("later.csv")
     assert main(["embed", "model", "later.csv", "--out", "later.parquet"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_time_stays_beside_an_impossible_date(rows):
+    rows.with_columns(rows["logged"].clone().scatter(9, "2024-03-0")).write_csv("later.csv")
+    log = pk.load("model")._described(pk.read_events("later.csv", player="member"))
+    assert (log.report["columns"]["time"], log.report["events_without_time"]) == ("logged", 1)
 
 
 def test_a_detected_day_first_is_remembered(rows):
