@@ -83,7 +83,8 @@ def with_anonymous_ids(tables: list[Table], roles: list[Roles], description: Des
     def is_needed(table: Table, own: Roles, names: list[str]) -> bool:
         schema = table.rows.collect_schema()
         player, device = (pl.coalesce(as_player(pl.col(n), schema[n]) for n in each) for each in (own["player"], names))
-        return bool(table.rows.select((player.is_null() & device.is_not_null()).any()).collect().item())
+        nobody = player.is_null() | (player == "0")
+        return bool(table.rows.select((nobody & device.is_not_null()).any()).collect().item())
 
     found = [(table, own, spare(table, own)) for table, own in zip(tables, roles, strict=True)]
     if not any(is_needed(*each) for each in found if each[2]):

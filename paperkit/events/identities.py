@@ -15,7 +15,7 @@ def without_zero(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
     if not rows.select((_PLAYER == "0").any()).collect().item():
         return rows
     others = rows.select(_PLAYER.filter(_PLAYER != "0").unique()).collect().to_series()
-    if len(others) < 3 or others.str.contains(r"^\d{1,6}$").any():
+    if len(others) < 2 or others.str.contains(r"^\d{1,6}$").any():
         return rows
     journal.note("The id '0' is unlike all the others, so it counts as no player.")
     return rows.with_columns(_PLAYER.replace("0", None))

@@ -20,6 +20,7 @@ SESSION = "contexts_com_snowplowanalytics_snowplow_client_session_1"
 EXPORTS = {
     "plain": lambda device, user, t: {"user_id": user, "install_id": device, "time": t, "event": "go"},
     "placeholders": lambda device, user, t: {"user_id": user or "(not set)", "device_id": device, "time": t},
+    "zeros": lambda device, user, t: {"user_id": user or 0, "anonymous_id": device, "time": t},
     "amplitude": lambda device, user, t: {
         **{"user_id": user, "device_id": device, "event_time": t, "event_type": "go"},
         "event_properties": {"n": 1},

@@ -150,6 +150,17 @@ def test_a_named_encoding_is_obeyed(read, rows):
     assert rows(read((PLAIN + "a,1709287200,łódź\n").encode("cp1250"), encoding="cp1250"))["event"][1] == "łódź"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user id  event name   timestamp\n a       level up     2024-03-01 10:00:00\n",
+        'user time event\na 2024-03-01 10:00:00 "level up"\n',
+    ],
+)
+def test_a_space_inside_a_cell_is_no_separator(read, rows, text):
+    assert rows(read(text)).select("player", "event", pl.col("time").dt.hour()).rows() == [("a", "level up", 10)]
+
+
 def test_an_accent_far_into_a_file_is_found(read, rows):
     assert rows(read((PLAIN + ROW * 70_000 + "a,1709287201,é\n").encode()))["event"][-1] == "é"
 
@@ -167,8 +178,8 @@ def test_arrow_and_duckdb_read_as_a_frame_does(rows):
     relation = duckdb.connect().from_arrow(arrow)
     for source in (arrow, arrow.to_batches()[0], relation):
         assert_frame_equal(rows(read_events(source)), rows(read_events(TABLE)))
-    typed = relation.select("*, {'hp': length(mode)} AS hero, to_minutes(length(event_name)) AS took")
-    assert rows(read_events(typed)).select("hero.hp", "took").row(0) == (4, 300)
+    typed = relation.select("*, {'hp': length(event_name)} AS hero, to_minutes(length(event_name)) AS took")
+    assert rows(read_events(typed)).select("hero.hp", "took").row(0) == (5, 300)
     with pytest.raises(PaperkitError, match="not a Series"):
         read_events(TABLE["mode"])
 
@@ -294,6 +305,7 @@ BAD = [
     ("[]", "is empty"),
     (gzip.compress(b""), "is empty"),
     ("player,time\n", "no events"),
+    ("Mar 4 09:00:00 host a came\nMar 4 09:00:01 host a went away\n", "does not know"),
     ("who=a at=2024-03-01 did=go, far\nwho=b at=2024-03-01 did=stop\n", "format that paperkit does not know"),
     (b"player,time,event\n" + "a,1709287200,é\n".encode() * 80_000 + b"a,1709287200,\xe9\n", "not all in utf-8"),
     (gzip.compress(CSV.encode())[:-20], "truncated"),

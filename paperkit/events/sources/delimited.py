@@ -14,8 +14,8 @@ from paperkit.events.sources.grid import Row, count_roles, find_header
 
 Line = tuple[int, str]
 _SEPARATORS = ",;\t|"
-# Between cells: one space; any run of them; any run but that between a date and its time; and two or more.
-_GAPS = (" ", " +", r"(?<![-/.]\d\d)(?<![-/.]\d{4}) +| {2,}| (?!\d\d?:\d\d)", " {2,}")
+# Between cells: one space; two or more; any run of them; and any run but that between a date and its time.
+_GAPS = (" ", " {2,}", " +", r"(?<![-/.]\d\d)(?<![-/.]\d{4}) +| {2,}| (?!\d\d?:\d\d)")
 _PAIRS = re.compile(r"[\w.]+=[^=]*\W[\w.]+=")  # as in name=a time=1
 _REGULAR = 0.6  # the share of a table's first lines that have its width
 
@@ -41,7 +41,8 @@ def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[
     journal.saw_semicolons |= separator == ";"
     rows = _rows(rest, separator, lambda line, cause: journal.broken(name, line, cause))
     are_pairs = sum(bool(_PAIRS.match(line[:1000])) for _, line in first) > len(first) / 2
-    return rows, score[0] > 0, not are_pairs and (score[0] > 0 or not score[2] or score[3] > _REGULAR)
+    is_regular = score[3] > _REGULAR if score[2] else not any(" " in line.strip() for _, line in first[1:])
+    return rows, score[0] > 0, not are_pairs and (score[0] > 0 or is_regular)
 
 
 def _is_padded(lines: list[Line]) -> bool:
