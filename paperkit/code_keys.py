@@ -59,9 +59,11 @@ class _File:
             tree = ast.parse(self.text)
         except SyntaxError as error:
             raise PaperkitError(f"Line {error.lineno} of {self.path} is not valid Python: {error.msg}.") from None
-        for node in ast.walk(tree):
+        nodes: list[Any] = [tree]
+        for node in nodes:  # statements only, since the expressions are many and hold no docstring
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
                 del node.body[0]
+            nodes += (inner for part in ("body", "orelse", "handlers") for inner in getattr(node, part, ()))
         return store.digest(ast.dump(tree))
 
     @cached_property
@@ -150,8 +152,14 @@ def _read_by(function: FunctionType) -> dict[str, Any]:
 
 @lru_cache(8192)
 def _instructions(code: CodeType) -> str:
-    def spelt(argument: Any) -> Any:
-        return _instructions(argument) if isinstance(argument, CodeType) else _describe(argument, "")
-
-    steps = [(step.opname, spelt(step.argval)) for step in dis.get_instructions(code)]
-    return store.digest(steps, code.co_varnames)
+    """With each constant in place of its number, which a docstring shifts. `dis.get_instructions` is far slower."""
+    steps, high, raw = [], 0, code.co_code
+    for operation, low in zip(raw[::2], raw[1::2], strict=True):
+        argument: Any = high | low
+        high = argument << 8 if operation == dis.EXTENDED_ARG else 0
+        if operation in dis.hasconst:
+            constant = code.co_consts[argument]
+            argument = _instructions(constant) if isinstance(constant, CodeType) else _describe(constant, "")
+        if operation:  # 0 is the interpreter's cache
+            steps.append((operation, argument))
+    return store.digest(steps, code.co_names, code.co_varnames, code.co_freevars)

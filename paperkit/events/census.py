@@ -10,7 +10,7 @@ from paperkit.events.personal import names_players, personal_detail
 from paperkit.events.time_checks import looks_like_times
 
 OWNER = " owner"  # a number for each player
-_MOST_DISTINCT = 2_000_000
+_MOST_DISTINCT, _GLANCE = 2_000_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,12 @@ def _items(texts: pl.Series, are_lists: bool) -> pl.Series:
 
 def _within_memory(rows: pl.LazyFrame, column: str, height: int) -> pl.LazyFrame:
     """A second clock or an id has a value for nearly every row, so in a large log its first values stand for it."""
+    cell = pl.col(column)
     if height <= _MOST_DISTINCT:
         return rows
-    cell = pl.col(column)
+    filled, distinct = rows.head(_GLANCE).select(cell.count(), distinct=cell.n_unique()).collect().row(0)
+    if filled > _GLANCE / 2 and distinct < filled / 100:  # plainly neither, which spares a pass
+        return rows
     filled, distinct = rows.select(filled=cell.count(), distinct=cell.hash().approx_n_unique()).collect().row(0)
     return rows if distinct <= _MOST_DISTINCT else rows.head(_MOST_DISTINCT * height // filled)
 

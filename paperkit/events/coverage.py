@@ -61,7 +61,8 @@ class Coverage:
 
 def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
     hour = (pl.col("time").dt.epoch("s") // 3600).alias("hour")
-    visits = rows.drop_nulls("time").group_by("player", hour).agg(events=pl.len(), last=pl.col("time").max()).collect()
+    by_hour = rows.drop_nulls("time").group_by(pl.col("player").hash(), hour)
+    visits = by_hour.agg(events=pl.len(), last=pl.col("time").max()).collect()
     if visits.is_empty():
         return Coverage(None, [], _HOUR)
     is_first = pl.col("hour") == pl.col("hour").min().over("player", pl.col("hour") // 24)  # a player counts once a day

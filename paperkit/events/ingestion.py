@@ -56,14 +56,14 @@ def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scra
     identified, dropped = _identified(rows)
     identified = check_times(identified, time_column, clock, journal)
     _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, journal)
-    identified = merge_spellings(merge_spellings(identified, "player", journal), "event", journal)
+    identified, counted = _in_one_spelling(identified, journal)
 
-    event_counts = dict(identified.group_by("event").len().sort("event").collect().rows())
+    event_counts = dict(counted.group_by("event").agg(pl.sum("len")).sort("event").rows())
     check_events(list(event_counts), label, journal)
     passive = passive_events(list(event_counts), joined, journal)
     coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, journal)
     retained = stages.retain_events(identified, told.events)
-    sizes = retained.group_by("player").len().collect()
+    sizes = stages.retain_events(counted.lazy(), told.events).group_by("player").agg(pl.sum("len")).collect()
     if sizes.is_empty():
         raise PaperkitError(f"{label} has no events with a player in {listing(columns['player'])}. Check the export.")
     names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
@@ -168,6 +168,14 @@ def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
         nobody |= pl.col(NOT_A_PLAYER).fill_null(False)
     count = int(rows.select(nobody.sum()).collect().item())
     return rows.filter(~nobody) if count else rows, {"no player": count}
+
+
+def _in_one_spelling(rows: pl.LazyFrame, journal: Journal) -> tuple[pl.LazyFrame, pl.DataFrame]:
+    """And the `len` of each `player` and `event`."""
+    counted, merged = rows.group_by("player", "event").len().collect(), rows
+    for column in ("player", "event"):
+        merged = merge_spellings(merged, counted.select(column).unique(), journal)
+    return merged, counted if merged is rows else merged.group_by("player", "event").len().collect()
 
 
 def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, journal: Journal) -> None:

@@ -76,14 +76,15 @@ def _shapes(ids: pl.Series) -> pl.Series:
     return ids.str.to_lowercase().str.replace(_HEX, "#").str.replace_all(r"\d+", "0").str.replace_all(r"\pL+", "a")
 
 
-def merge_spellings(rows: pl.LazyFrame, column: str, journal: Journal) -> pl.LazyFrame:
+def merge_spellings(rows: pl.LazyFrame, distinct_names: pl.DataFrame, journal: Journal) -> pl.LazyFrame:
     """`player` or `event`, with each name in its first spelling, if later files changed its case or lost its zeros."""
+    (column,) = distinct_names.columns
     told, name = journal.description.merge_ids if column == "player" else None, pl.col(column)
     if told is False:
         return rows
     lower = name.str.to_lowercase()
     key = pl.when(name.str.contains(_HEX)).then(lower.str.replace_all("[-{}]", ""))
-    names = rows.select(name.unique()).collect().with_columns(key=key.otherwise(lower.str.replace(r"^0+(\d)", "$1")))
+    names = distinct_names.with_columns(key=key.otherwise(lower.str.replace(r"^0+(\d)", "$1")))
     twins = _twins(rows, names)
     if column == "player" and twins.is_empty():  # a prefix can also tell two kinds of player apart, so the user decides
         renamed = _twins(rows, names.with_columns(key=lower.str.replace(rf"^\D*?0*(\d+)$|^.*?({_UUID})$", "$1$2")))
