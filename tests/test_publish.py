@@ -60,7 +60,7 @@ def test_the_committed_pages_show_the_committed_findings():
     assert claims_by_log(findings) in (ROOT / "docs/findings.md").read_text("utf-8")
     assert claims_by_log(findings, _HEADLINE) in (ROOT / "README.md").read_text("utf-8")
     own = pd.read_csv(ROOT / "figures/simulated-laptop/claims_values.csv")
-    pd.testing.assert_frame_equal(findings.loc[findings["data"] == "simulated", list(own)], own)
+    pd.testing.assert_frame_equal(findings.loc[findings["data"] == "simulated", list(own)].infer_objects(), own)
     assert set(_HEADLINE) <= set(own["claim"])
 
 

@@ -24,6 +24,7 @@ def reader(events):
     recipe = SMOKE.structformer
     sessions = recipe.prepare(read_events(events(map(str, numbers), minutes, event=names, **fields)))
     spec = recipe.spec(sessions, recipe.objective(sessions, "binary"), "Structformer-Medium", 0)
+    spec = replace(spec, model=replace(spec.model, sinusoidal=False))  # the paper's positions; no order is planted
     return SessionReader(train(replace(spec, optimisation=replace(spec.optimisation, most_steps=120, rate=5e-3))))
 
 
