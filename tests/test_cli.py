@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from paperkit import reproduce
+from paperkit import cli, reproduce
 from paperkit.cli import main
 from paperkit.events.public import PUBLIC_LOGS
+from paperkit.events.reading import FLAGS
 
 CSV = "who,time,event\na,1709287200,go\nb,1709287260,go\n,1709287260,go\n"
 
@@ -79,3 +80,7 @@ def test_no_package_imports_torch():
     packages = "cli, events, tokenizers, models, training, analysis, papers, report, study"
     code = f"import sys; from paperkit import {packages}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_suggested_command_knows_the_flags_that_the_parser_takes():
+    assert tuple(cli._READING) == FLAGS

@@ -8,7 +8,7 @@ import polars as pl
 from paperkit.events.cells import as_id, as_player
 from paperkit.events.description import Description
 from paperkit.events.layouts import LAYOUTS, Layout, recognise
-from paperkit.events.names import USUAL, candidates, matches, plain, words
+from paperkit.events.names import DEVICES, USUAL, candidates, matches, plain, words
 from paperkit.events.sources.tables import Table
 from paperkit.events.time_checks import looks_like_times
 
@@ -83,7 +83,7 @@ def with_anonymous_ids(tables: list[Table], roles: list[Roles], description: Des
     def is_needed(table: Table, own: Roles, names: list[str]) -> bool:
         schema = table.rows.collect_schema()
         player, device = (pl.coalesce(as_player(pl.col(n), schema[n]) for n in each) for each in (own["player"], names))
-        nobody = player.is_null() | (player == "0")
+        nobody = player.is_null() | (player == "0")  # `without_zero` decides later, from all the files
         return bool(table.rows.select((nobody & device.is_not_null()).any()).collect().item())
 
     found = [(table, own, spare(table, own)) for table, own in zip(tables, roles, strict=True)]
@@ -135,7 +135,7 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
         usual += [name for name in free if re.search("(user|player)(id|uuid|guid)$", plain(name))]
     filled = [name for name in dict.fromkeys(usual) if not first_values(table, name).is_empty()]
     # A device's id does not beat the id of those who have signed in, however few they are.
-    rivals = [name for name in filled if name not in candidates([*USUAL["anonymous"], "clientid", "device"], free)]
+    rivals = [name for name in filled if name not in candidates(DEVICES, free)]
     return (_well_filled(table, rivals, 0.5) or filled or usual)[:1]
 
 

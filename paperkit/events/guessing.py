@@ -31,17 +31,9 @@ def missing_columns(table: Table, roles: Roles, description: Description) -> Col
     """Names every role that has no column, with our best guess for each."""
     wrong = [role for role in ROLES if description.named(role) and not roles[role]]
     absent = [role for role in ("player", "time") if not roles[role] and role not in wrong]
-    near = {
-        role: close[0]
-        for role in wrong
-        if (close := get_close_matches((description.named(role) or [""])[0], table.columns, 1))
-    }
-    wanted = [role for role in ROLES[:4] if role != "date" and not roles[role] and description.named(role) != []]
-    detected = find_roles(table, replace(description, **dict.fromkeys(wrong)))  # type: ignore[arg-type]
-    near = {role: detected[role][0] for role in wrong if detected[role]} | near
-    guessed = near | guess_columns(table, [role for role in wanted if role not in near], [*roles.taken, *near.values()])
+    guessed = _best_guess(table, roles, description, wrong)
     if unfilled := [role for role in (*wrong, *absent) if role not in guessed]:
-        guessed = {}
+        guessed = {}  # a command that would fail again is no help
     columns = listing(table.columns)
     if wrong:
         named = " and ".join(f"{listing(description.named(role) or ())} for the {role}" for role in wrong)
@@ -50,10 +42,20 @@ def missing_columns(table: Table, roles: Roles, description: Description) -> Col
     return ColumnError(
         f"Found no {' and no '.join(absent)} column in {table.name}, which has {columns}. Name a column with "
         f"{for_make} for make, or with {keys} in Python or in a .toml description."
-        + " No column holds times that paperkit reads without a time_format."
-        * ("time" in unfilled),
+        + (" No column holds times that paperkit reads without a time_format." if "time" in unfilled else ""),
         guessed,
     )
+
+
+def _best_guess(table: Table, roles: Roles, description: Description, wrong: list[str]) -> dict[str, str]:
+    """For a `wrong` name, a column spelt much like it, or else the one that detection takes. Then the other roles'."""
+    detected = find_roles(table, replace(description, **dict.fromkeys(wrong)))  # type: ignore[arg-type]
+    near = {}
+    for role in wrong:
+        if found := get_close_matches((description.named(role) or [""])[0], table.columns, 1) or detected[role]:
+            near[role] = found[0]
+    wanted = [r for r in ("player", "time", "event") if not roles[r] and description.named(r) != [] and r not in near]
+    return near | guess_columns(table, wanted, [*roles.taken, *near.values()])
 
 
 def guess_columns(table: Table, roles: list[str], taken: list[str]) -> dict[str, str]:

@@ -6,23 +6,27 @@ from paperkit.errors import counted
 from paperkit.events.journal import Journal
 
 # Columns of the joined rows, each followed by its rank. `layouts.toml` explains them.
-LINKS, ANONYMOUS, ALIASES, PERSON = " links", " anonymous", " aliases", " person"
+LINKS, ANONYMOUS, ALIASES, PERSON = _OTHER_IDS = " links", " anonymous", " aliases", " person"
 _PLAYER, _OWNER = pl.col("player"), " owner of the id"
 
 
 def without_zero(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
-    """The id 0 is a player where ids count from there, and otherwise a column's default."""
-    if not rows.select((_PLAYER == "0").any()).collect().item():
-        return rows
-    others = rows.select(_PLAYER.filter(_PLAYER != "0").unique()).collect().to_series()
-    if len(others) < 2 or others.str.contains(r"^\d{1,6}$").any():
+    """The id 0 is someone's where a column's ids count from there, and otherwise the column's default."""
+    names = ["player", *_columns(rows, *_OTHER_IDS)]
+    has_zero = rows.select((pl.col(names) == "0").any()).collect().row(0, named=True)
+    defaults = []
+    for name in (name for name in names if has_zero[name]):
+        others = rows.select(pl.col(name).filter(pl.col(name) != "0").unique()).collect().to_series()
+        if len(others) > 1 and not others.str.contains(r"^\d{1,6}$").any():
+            defaults.append(name)
+    if not defaults:
         return rows
     journal.note("The id '0' is unlike all the others, so it counts as no player.")
-    return rows.with_columns(_PLAYER.replace("0", None))
+    return rows.with_columns(pl.col(defaults).replace("0", None))
 
 
 def has_links(rows: pl.LazyFrame) -> bool:
-    return bool(_columns(rows, LINKS, ANONYMOUS, ALIASES, PERSON))
+    return bool(_columns(rows, *_OTHER_IDS))
 
 
 def link_players(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
@@ -48,7 +52,7 @@ def link_players(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
         rows = rows.with_columns(_PLAYER.replace(renamed["player"], renamed[_OWNER]))
     if moved:
         journal.note(f"{counted(moved, 'row')} with another id went to the player whom the file links that id to.")
-    return rows.drop(_columns(rows, LINKS, ANONYMOUS, ALIASES, PERSON))
+    return rows.drop(_columns(rows, *_OTHER_IDS))
 
 
 def _columns(rows: pl.LazyFrame, *kinds: str) -> list[str]:

@@ -85,9 +85,9 @@ def player_ids(table: Table, column: str, journal: Journal) -> pl.Expr:
         return player if lowest and lowest < 0 else pl.col(column).cast(pl.String)
     cells = table.rows.select(column).unique().drop_nulls().collect()
     ids = cells.select(as_id(pl.col(column), dtype)).to_series().drop_nulls()
-    if len(placeholders := ids.filter(ids.str.contains(PLACEHOLDER))):
-        journal.note(f"In {column!r}, {listing(placeholders.unique().sort(), 5)} stands for no id.")
-        ids = ids.filter(~ids.str.contains(PLACEHOLDER))
+    if (is_placeholder := ids.str.contains(PLACEHOLDER)).any():
+        journal.note(f"In {column!r}, {listing(ids.filter(is_placeholder).unique().sort(), 5)} stands for no id.")
+        ids = ids.filter(~is_placeholder)
     if ids.equals(cells[column], check_dtypes=True):  # nothing to tidy, in any of the many passes to come
         player = pl.col(column)
     rounded = ids.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")

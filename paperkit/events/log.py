@@ -21,6 +21,7 @@ from paperkit.events.partitions import PLAYERS
 from paperkit.events.shelves import Shelf
 from paperkit.events.sources.frames import as_polars
 from paperkit.events.splits import draws
+from paperkit.events.stages import is_activity
 from paperkit.events.times import TIME
 
 if TYPE_CHECKING:
@@ -210,7 +211,7 @@ class EventLog:
 
     def sessions(self) -> pl.DataFrame:
         """One row a session, in the order of the events: `player`, `session`, `start`, `end` and `events`."""
-        time = pl.col("time").filter(self.is_play | ~self.is_play.any()) if self.passive else pl.col("time")
+        time = pl.col("time").filter(is_activity(self.passive)) if self.passive else pl.col("time")
         measures = {"start": time.min(), "end": time.max(), "events": pl.len()}
         grouped = (part.group_by("player", "session").agg(**measures) for part in self._parts())
         return pl.concat(part.sort("player", "session").collect() for part in grouped)
@@ -245,8 +246,11 @@ class EventLog:
         if not {"player", "cutoff"} <= set(cutoff.columns):
             raise PaperkitError(f"A frame of cutoffs needs player and cutoff, and has {listing(cutoff.columns)}.")
         table = as_polars(cutoff[["player", "cutoff"]])
-        if not getattr(table.schema["cutoff"], "time_zone", None) or table.schema["player"].is_float():
-            table = read_labels(table.with_columns(label=1), self)[0]  # spelt as a label's cutoff may be
+        is_typed = getattr(table.schema["cutoff"], "time_zone", None) and not table.schema["player"].is_float()
+        if not is_typed or table["cutoff"].has_nulls() or table["player"].is_duplicated().any():
+            table = read_labels(table.with_columns(label=1), self)[0]  # read, or refused, as a label's cutoff is
+            if "cutoff" not in table.columns:
+                raise PaperkitError("The column cutoff is empty. Give each player a time, or give no cutoffs.")
         return table.select(pl.col("player").cast(pl.String), pl.col("cutoff").dt.convert_time_zone("UTC").cast(TIME))
 
     def _recounted(self, cut: str) -> Self:

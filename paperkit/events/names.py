@@ -10,8 +10,8 @@ from itertools import count
 FILE, LINE = " file", " line"
 RECORD_KEY = "record key"  # "game end" in {"game end": {...}}
 
-# Best first. A clock named for the server beats one named for the client, which players can set.
 _ANONYMOUS = "deviceid installid installationid anonymousid visitorid anonid guestid adid"
+# Best first. A clock named for the server beats one named for the client, which players can set.
 _USUAL = {
     "player": "player playerid user userid uid userpseudoid distinctid accountid account pid customerid playeruuid "
     f"useruuid playerguid userguid playfabid steamid gamerid profileid username playername "
@@ -29,7 +29,8 @@ _USUAL = {
     "attributename key parameter param property attribute",
 }
 USUAL = {role: names.split() for role, names in _USUAL.items()}
-SIGNED_IN = [name for name in USUAL["player"] if name not in (*USUAL["anonymous"], "clientid", "device")]
+DEVICES = [*USUAL["anonymous"], "clientid", "device"]
+SIGNED_IN = [name for name in USUAL["player"] if name not in DEVICES]
 # Events that happen to a player, whether they play or not, as `words` spells them.
 PASSIVE = re.compile(
     r"((app|application|player|user)_)?uninstall(ed)?|app_removed?|"

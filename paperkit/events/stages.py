@@ -55,13 +55,18 @@ def group_and_sort(rows: pl.DataFrame, gap: timedelta, passive: Sequence[str] = 
         rows = rows.sort("row").with_columns(time.forward_fill().backward_fill().over("player")).drop_nulls("time")
     since = time.diff()
     if passive:
-        plays = ~pl.col("event").is_in(passive)
-        played = pl.when(plays | ~plays.any()).then(time)
+        played = pl.when(is_activity(passive)).then(time)
         since = (played - played.forward_fill().shift()).over("player")
     pauses = (since >= gap).fill_null(False).cum_sum().cast(pl.Int32)
     before_player = pl.when(pl.col("player").ne_missing(pl.col("player").shift())).then(pauses).forward_fill()
     ordered = rows.sort("player", "time", "row").with_columns(session=pauses - before_player)
     return ordered.select("player", "session", pl.exclude("player", "session"))
+
+
+def is_activity(passive: Sequence[str]) -> pl.Expr:
+    """Within a group of events: those that are play, or all of them if none is."""
+    plays = ~pl.col("event").is_in(passive)
+    return plays | ~plays.any()
 
 
 def _keys(rows: pl.LazyFrame) -> list[str]:

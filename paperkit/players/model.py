@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from sklearn.preprocessing import normalize
 
 from paperkit import store
@@ -18,8 +17,7 @@ from paperkit.analysis import drift
 from paperkit.analysis.segments import behaviour_measures
 from paperkit.errors import PaperkitError, Unsupported, listing, notify
 from paperkit.events.label_files import LabelSource, read_labels
-from paperkit.events.log import EventLog
-from paperkit.events.moments import Moment
+from paperkit.events.log import Cutoff, EventLog
 from paperkit.events.splits import split_players
 from paperkit.players import folders
 from paperkit.players.encoders import ENCODERS, HELD_OUT
@@ -37,7 +35,6 @@ from paperkit.tokenizers.items import Items, item_tables
 if TYPE_CHECKING:
     from paperkit.players.predictor import Predictor
 
-Cutoff: TypeAlias = "Moment | pd.DataFrame | pl.DataFrame | None"
 FEWEST_PLAYERS = 20
 _MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
 
@@ -101,7 +98,7 @@ class PlayerModel:
         self._state = Fitted(Schema.of(log), viewer, space, segmentation, Seen.of(sample), History.of(log))
         return self
 
-    def embed(self, log: EventLog, cutoff: Cutoff = None) -> pd.DataFrame:
+    def embed(self, log: EventLog, cutoff: "Cutoff | None" = None) -> pd.DataFrame:
         """A row a player, for comparing by cosine. A column's name starts with the view that it comes from.
 
         `cutoff` is a moment, or labels with each `player`'s own `cutoff`. Nothing from then on is read.
@@ -124,7 +121,12 @@ class PlayerModel:
         return log.own_ids(cosines.drop(str(player)).sort_index().to_frame("similarity")).nlargest(count, "similarity")
 
     def segment(
-        self, log: EventLog, segments: int | None = None, *, cutoff: Cutoff = None, whole_histories: bool = False
+        self,
+        log: EventLog,
+        segments: int | None = None,
+        *,
+        cutoff: "Cutoff | None" = None,
+        whole_histories: bool = False,
     ) -> pd.DataFrame:
         """Each player's `segment`, its `name`, and the `probability` that it is theirs. `cutoff` is as for `embed`.
 
@@ -207,7 +209,7 @@ class PlayerModel:
         return self._fitted.schema.conform(self._described(log))
 
     @staticmethod
-    def _cut(log: EventLog, cutoff: Cutoff) -> EventLog:
+    def _cut(log: EventLog, cutoff: "Cutoff | None") -> EventLog:
         return log if cutoff is None else checked(log._before(cutoff))
 
     def _unseen(self, log: EventLog) -> dict[str, Any]:

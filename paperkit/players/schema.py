@@ -23,7 +23,8 @@ _OF_THE_FILE = (
     "encoding",
     "skip_files",
 )
-_OF_THE_GAME = ("session_gap", "merge_ids", "passive_events", "play_events", "skip_fields", "fields", "kinds")
+_OF_THE_GAME = ("session_gap", "merge_ids", "passive_events", "play_events")
+_OF_THE_FIELDS = ("skip_fields", "fields", "kinds")
 _FOREIGN = 0.9  # the share of events of unknown types, above which a log may be another game's
 
 
@@ -49,7 +50,8 @@ class Schema:
         shown: dict[str, Any] = {role: next(iter(_listed(roles.get(role))), None) for role in _ROLES}
         shown |= {"day_first": report["day_first"], "decimal": "," if has_commas else None}
         detected = {name: value for name, value in shown.items() if value is not None}
-        columns, described = [field.column for field in log.fields], {name: told[name] for name in _OF_THE_GAME}
+        columns = [field.column for field in log.fields]
+        described = {name: told[name] for name in (*_OF_THE_GAME, *_OF_THE_FIELDS)}
         return cls(kinds, columns, told["dictionary"], told["events"], reading, has_commas, described, detected)
 
     @classmethod
@@ -68,7 +70,7 @@ class Schema:
 
     def for_reading(self, told: dict[str, Any]) -> dict[str, Any]:
         """The remembered settings that can be given before a file's columns are known, less those that are `told`."""
-        settings = self.reading | {name: self.described.get(name) for name in _OF_THE_GAME[:4]}
+        settings = self.reading | {name: self.described.get(name) for name in _OF_THE_GAME}
         if "timezone" in self.reading and "timezone" not in told:
             settings |= self._zone()
         else:
@@ -130,7 +132,9 @@ class Schema:
                     f"The log has no column {first[0]!r}, which was the {role} when the model was fitted, and "
                     f"{now[0]!r} was another field then. Name the column with --{role} ({role}=)."
                 )
-        return settings | (self._zone() if "timezone" in self.reading and told.timezone is None else {})
+        if "timezone" in self.reading and told.timezone is None:
+            settings |= {name: value for name, value in self._zone().items() if getattr(told, name) is None}
+        return settings
 
     def _zone(self) -> dict[str, Any]:
         """A model that does not say so read epochs in UTC."""
@@ -138,26 +142,13 @@ class Schema:
 
     def _old_names(self, log: EventLog) -> dict[str, Any]:
         """Settings that call fields as the model does, where their layout has another name for them."""
-        told, layout, found = (
-            log.description,
-            LAYOUTS.get(log.report["layout"], Layout()),
-            {f.column for f in log._stored},
-        )
-        gone = [name for name in self.columns if name not in found]
-        old = [
-            name
-            for name in gone
-            if layout.field_names(name.removeprefix(f"{layout.name}."))[0] in found - {*self.columns}
-        ]
-        if not (
-            kinds := {
-                name: self.kinds.get(name, "ignore")
-                for name in old
-                if name in self.kinds or name in self._left_out([name], told)
-            }
-        ):
-            return {}
-        return {"kinds": kinds | told.kinds}
+        told, found = log.description, {field.column for field in log._stored}
+        layout, new = LAYOUTS.get(log.report["layout"], Layout()), found - {*self.columns}
+        gone = (name for name in self.columns if name not in found)
+        renamed = [name for name in gone if layout.field_names(name.removeprefix(f"{layout.name}."))[0] in new]
+        kinds = dict.fromkeys((name for name in self._left_out(renamed, told) if name in renamed), "ignore")
+        kinds |= {name: self.kinds[name] for name in renamed if name in self.kinds}
+        return {"kinds": kinds | told.kinds} if kinds else {}
 
     def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
         """The shares of events and of values that the model has no row for, and the fields that are new or gone."""

@@ -8,12 +8,13 @@ import pandas as pd
 import polars as pl
 
 from paperkit.events.log import EventLog
+from paperkit.events.stages import is_activity
 from paperkit.players.encoders import StructuredEncoder, TextEncoder
 from paperkit.tokenizers.arrays import TokenArrays
 from paperkit.tokenizers.habits import habits
 from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.items import Items
-from paperkit.tokenizers.measures import activity, calendar_measures, measures, timing_measures
+from paperkit.tokenizers.measures import activity, calendar_measures, content_measures, timing_measures
 
 _PLAYERS_TOGETHER = 8192
 
@@ -48,11 +49,12 @@ class Viewer:
         """`as_of` and every length of time are on the clock that stops in an outage. Only play counts as activity."""
         covered = events.with_columns(log.coverage.clock(pl.col("time")))
         timed = self.tokens(covered) if log.coverage.outages else tokens
-        found = measures(covered, timed, self.tokenizer, as_of)
+        content = content_measures(covered, timed, self.tokenizer)
         if log.passive:
-            is_kept = (log.is_play | ~log.is_play.any()).over("player")
-            played, tokens = covered.filter(is_kept), self.tokens(events.filter(is_kept))
-            found |= timing_measures(played, self.tokens(played), self.tokenizer, as_of)
+            is_kept = is_activity(log.passive).over("player")
+            covered, tokens = covered.filter(is_kept), self.tokens(events.filter(is_kept))
+            timed = self.tokens(covered) if log.coverage.outages else tokens
+        found = timing_measures(covered, timed, self.tokenizer, as_of) | content
         return pd.DataFrame(found | dict(calendar_measures(tokens)), index=player_index(tokens)).astype(np.float32)
 
 

@@ -21,9 +21,13 @@ def measures(
     events: pl.DataFrame, tokens: TokenArrays, tokenizer: HistoryTokenizer, as_of: np.ndarray
 ) -> dict[str, np.ndarray]:
     """A value for each player of `tokens`, NaN where there is none. `as_of` has each one's moment in seconds."""
+    return timing_measures(events, tokens, tokenizer, as_of) | content_measures(events, tokens, tokenizer)
+
+
+def content_measures(events: pl.DataFrame, tokens: TokenArrays, tokenizer: HistoryTokenizer) -> dict[str, np.ndarray]:
+    """Those of `measures` that tell what a player's events were."""
     players = _Groups(owners_of(tokens.lengths), len(tokens.lengths))
-    content = _clipped(_labels(tokens, tokenizer, players), _numbers(events, tokens, tokenizer, players))
-    return timing_measures(events, tokens, tokenizer, as_of) | content
+    return _clipped(_labels(tokens, tokenizer, players), _numbers(events, tokens, tokenizer, players))
 
 
 def timing_measures(

@@ -109,6 +109,13 @@ def test_placeholders_are_no_players(read, others, nobodies):
     assert (log.players["player"].to_list(), log.report["dropped"]) == (others, {"no player": len(nobodies)})
 
 
+def test_a_device_id_of_zero_links_nobody(read):
+    rows = ["ann,0", ",0", ",0", ",phone", "bo,tablet", ",tablet"]
+    log = read("user_id,device_id,time\n" + "".join(f"{row},{1709287200 + n}\n" for n, row in enumerate(rows)))
+    assert log.players.select("player", "events").rows() == [("ann", 1), ("bo", 2), ("phone", 1)]
+    assert log.report["dropped"] == {"no player": 2}
+
+
 def test_a_placeholder_links_nobody(read):
     zero = "00000000-0000-0000-0000-000000000000"
     log = read(f"user_id,device_id,time\nann,{zero},1709287200\n,{zero},1709287200\n,phone,1709287200\n")

@@ -171,6 +171,18 @@ def test_before_takes_any_spelling_in_the_logs_zone(read, cutoff):
         log.before("soon")
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+@pytest.mark.parametrize(
+    ("players", "days", "cause"),
+    [("aab", [2, 3, 2], "'a' has different labels or cutoffs"), ("ab", [2, None], "no time"), ("a", [None], "empty")],
+)
+def test_a_player_needs_exactly_one_cutoff(events, zone, players, days, cause):
+    times = pl.Series([day and datetime(2024, 3, day) for day in days], dtype=pl.Datetime)
+    cutoffs = pl.DataFrame({"player": list(players), "cutoff": times.dt.replace_time_zone(zone)})
+    with pytest.raises(PaperkitError, match=cause):
+        read_events(events("aabb")).before(cutoffs)
+
+
 def test_every_setting_of_a_description_is_a_keyword(events, rows):
     assert set(signature(read_events).parameters) == {"source", *asdict(Description())}
     frame = events("aab", event=list("xyx"), item=[1, 2, 2])

@@ -97,3 +97,10 @@ def test_a_model_finds_its_fields_where_a_layout_now_names_them(events):
     schema = Schema.of(pk.read_events(table, layout="none", skip_fields=["properties.chat"]))
     assert pk.read_events(table).names("number", "category") == ["level", "chat"]
     assert schema.conform(pk.read_events(table)).names("number", "category") == ["properties.level"]
+
+
+@pytest.mark.parametrize(("told", "hour"), [({}, "09"), ({"local_epochs": False}, "10")])
+def test_remembered_local_epochs_give_way_to_the_users_word(told, hour):
+    rows = pl.DataFrame({"player": ["a", "b"], "time": [1709287200, 1709287260], "event": "go"})
+    schema = Schema.of(pk.read_events(rows, timezone="Europe/Berlin", local_epochs=True))
+    assert schema.as_described(pk.read_events(rows, **told)).summary()["start"] == f"2024-03-01T{hour}:00:00Z"

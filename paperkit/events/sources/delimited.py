@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from paperkit.events.description import Description
 from paperkit.events.journal import Journal
@@ -18,6 +18,15 @@ _SEPARATORS = ",;\t|"
 _GAPS = (" ", " {2,}", " +", r"(?<![-/.]\d\d)(?<![-/.]\d{4}) +| {2,}| (?!\d\d?:\d\d)")
 _PAIRS = re.compile(r"[\w.]+=[^=]*\W[\w.]+=")  # as in name=a time=1
 _REGULAR = 0.6  # the share of a table's first lines that have its width
+
+
+class _Score(NamedTuple):
+    """How well a separator splits the first lines, the weightiest sign first."""
+
+    roles: int  # that the header names
+    header_fits: bool  # it has the commonest width
+    cells: int  # in the rows of that width
+    regular: float  # the share of such rows
 
 
 def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[Row], bool, bool]:
@@ -33,21 +42,25 @@ def delimited_rows(file: TextIO, name: str, journal: Journal) -> tuple[Iterator[
     scores = {mark: _score(first, mark, journal.description) for mark in (told[1] if told else _SEPARATORS)}
     separator, rest = max(scores, key=lambda mark: scores[mark]), chain(first, lines)
     score = scores[separator]
-    if score[0] < 2:
-        spaced = {gap: _score(list(_tabbed(first, gap)), "\t", journal.description) for gap in _GAPS}
-        gap = max(spaced, key=lambda gap: (*spaced[gap][:2], spaced[gap][3], _is_padded(first) == (gap != " ")))
-        if spaced[gap][1] and (spaced[gap][0] >= 2 or (not score[2] and spaced[gap][3] > _REGULAR)):
-            separator, rest, score = "\t", chain(_tabbed(rest, gap)), spaced[gap]
+    if score.roles < 2:
+        gap, spaced = _best_gap(first, journal.description)
+        if spaced.header_fits and (spaced.roles >= 2 or (not score.cells and spaced.regular > _REGULAR)):
+            separator, rest, score = "\t", chain(_tabbed(rest, gap)), spaced
     journal.saw_semicolons |= separator == ";"
     rows = _rows(rest, separator, lambda line, cause: journal.broken(name, line, cause))
     are_pairs = sum(bool(_PAIRS.match(line[:1000])) for _, line in first) > len(first) / 2
-    is_regular = score[3] > _REGULAR if score[2] else not any(" " in line.strip() for _, line in first[1:])
-    return rows, score[0] > 0, not are_pairs and (score[0] > 0 or is_regular)
+    is_regular = score.regular > _REGULAR if score.cells else not any(" " in line.strip() for _, line in first[1:])
+    return rows, score.roles > 0, not are_pairs and (score.roles > 0 or is_regular)
 
 
-def _is_padded(lines: list[Line]) -> bool:
-    """A run of spaces in the first line is no empty cell, since titles are not empty."""
-    return "  " in next((line.rstrip() for _, line in lines if line.strip()), "")
+def _best_gap(lines: list[Line], description: Description) -> tuple[str, _Score]:
+    """Of the ways in which spaces could part the cells."""
+    # A run of spaces in the first line is no empty cell, since titles are not empty.
+    is_padded = "  " in next((line.rstrip() for _, line in lines if line.strip()), "")
+    scores = {gap: _score(list(_tabbed(lines, gap)), "\t", description) for gap in _GAPS}
+    ranks = {gap: (s.roles, s.header_fits, s.regular, is_padded == (gap != " ")) for gap, s in scores.items()}
+    best = max(ranks, key=ranks.__getitem__)
+    return best, scores[best]
 
 
 def _tabbed(lines: Iterable[Line], gap: str) -> Iterator[Line]:
@@ -64,7 +77,7 @@ def _lines(file: TextIO, name: str) -> Iterator[Line]:
         yield number, line.lstrip("\ufeff\x1a")  # joined files keep their byte-order marks
 
 
-def _score(lines: list[Line], separator: str, description: Description) -> tuple[int, bool, int, float]:
+def _score(lines: list[Line], separator: str, description: Description) -> _Score:
     """The right separator shows a header that names the roles. A wrong one can split a list in a row wider."""
     shortened = ((number, line[:200_000]) for number, line in lines)
     rows = [cells for _, cells in _rows(shortened, separator, lambda *_: None)]
@@ -73,7 +86,7 @@ def _score(lines: list[Line], separator: str, description: Description) -> tuple
     header = [] if place is None else rows[place]
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     regular = count / max(1, sum(any(cells) for cells in rows))
-    return count_roles(header, description), len(header) == width > 0, count * width, regular
+    return _Score(count_roles(header, description), len(header) == width > 0, count * width, regular)
 
 
 def _rows(lines: Iterator[Line], separator: str, broken: Callable[[int, str], None]) -> Iterator[Row]:
