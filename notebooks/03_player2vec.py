@@ -31,7 +31,6 @@ from transformers import AutoTokenizer
 from paperkit.analysis.baselines import token_baselines
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import counted, require
-from paperkit.models.longformer import Longformer
 from paperkit.study import Study
 from paperkit.tokenizers.text import MASK, Role
 from paperkit.training.runs import train_all
@@ -93,7 +92,9 @@ why_not = f"A score needs 100 masked validation tokens of at least two words, an
 # %%
 with study.artifact("player2vec_table1") as artifact:
     shapes = pd.DataFrame([{"model": name, **vars(shape)} for name, shape in recipe.sizes.items()])
-    shapes["windows"] = [", ".join(map(str, shape.windows[: shape.layers])) for shape in recipe.sizes.values()]
+    shapes["windows"] = [
+        ", ".join(map(str, s.windows[: s.layers])) if hasattr(s, "windows") else None for s in recipe.sizes.values()
+    ]
     shapes["parameters"] = [run.record["parameters"] for run in firsts.values()]
     shapes["steps"] = [run.record["steps"] for run in firsts.values()]
     table = shapes[["model", "layers", "heads", "width", "block", "windows", "parameters", "steps"]]
@@ -110,8 +111,8 @@ with study.artifact("player2vec_table1") as artifact:
 # `transformers`. Here the stock forward pass and ours fill in the same masked value.
 
 # %%
-folder = firsts[recipe.largest].folder
-model, words = Longformer.load(folder), AutoTokenizer.from_pretrained(folder)
+run = firsts[recipe.largest]
+model, words = run.model().cpu(), AutoTokenizer.from_pretrained(run.folder)
 first = documents.tokens.offsets[documents.tokens.in_split("validation")[0]]
 span = slice(first, first + recipe.sizes[recipe.largest].windows[-1] - 1)  # with [CLS], one window
 ids = torch.tensor([words.cls_token_id, *documents.tokens["ids"][span]])

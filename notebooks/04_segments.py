@@ -40,9 +40,9 @@ from threadpoolctl import threadpool_limits
 from paperkit.analysis import segments
 from paperkit.analysis.embeddings import embed_by_pooling, embed_in_pieces, embed_players
 from paperkit.errors import Unsupported, require
-from paperkit.players.questions import earlier_and_later
+from paperkit.players.tasks import earlier_and_later
 from paperkit.report.table_files import save_by_player
-from paperkit.report.theme import COLOURS, MARKERS, shorten
+from paperkit.report.theme import shorten, style
 from paperkit.study import Study
 from paperkit.tokenizers.datasets import Documents
 from paperkit.training.runs import train
@@ -154,7 +154,7 @@ def draw_map(ax):
     for number, name in names.items():
         x, y = plane[clusters == number].T
         label = f"{number}: {', '.join(shorten(part, 38) for part in name.split(', '))} ({len(x):,})"
-        ax.scatter(x, y, s=9, color=COLOURS[number - 1], marker=MARKERS[number - 1], linewidths=0, label=label)
+        ax.scatter(x, y, s=9, linewidths=0, label=label, **style(number - 1))
         badge = {"boxstyle": "circle", "facecolor": "white", "edgecolor": "0.3", "alpha": 0.9}
         ax.text(np.median(x), np.median(y), number, ha="center", va="center", fontweight="bold", bbox=badge)
     ax.set(title="(a) Players' embeddings", xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])
@@ -238,8 +238,8 @@ with study.artifact("player2vec_poolings") as artifact:
         if name in maps:
             groups = cluster(maps[name][1]) if personas is None else personas
             points.append(pd.DataFrame(maps[name][1], columns=["x", "y"]).assign(map=name, group=groups.to_numpy()))
-            for (group, rows), colour, marker in zip(points[-1].groupby("group"), COLOURS, MARKERS, strict=False):
-                ax.scatter(rows["x"], rows["y"], s=6, color=colour, marker=marker, linewidths=0, label=group)
+            for place, (group, rows) in enumerate(points[-1].groupby("group")):
+                ax.scatter(rows["x"], rows["y"], s=6, linewidths=0, label=group, **style(place))
     if personas is not None:
         figure.legend(*panels[OURS].get_legend_handles_labels(), loc="outside upper center", ncols=4, markerscale=2.5)
     caption = (

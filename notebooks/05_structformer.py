@@ -30,10 +30,11 @@ from paperkit.analysis.baselines import constant_baseline
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import Unsupported, counted, require
 from paperkit.events.labels import class_names, classify, fit_cuts, session_counts
+from paperkit.models.event_tokens import EventTokens
 from paperkit.report.theme import COLOURS, shorten
 from paperkit.study import Study
 from paperkit.tokenizers.aggregates import event_counts
-from paperkit.training.engagement import build_network, features_of
+from paperkit.training.engagement import features_of
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
@@ -151,8 +152,9 @@ with study.artifact("structformer_fig3") as artifact:
 
 # %%
 def describe(name, shape):
-    network = build_network(shape, features_of(sessions.tokenizer), outputs=2)
-    total, tables = sum(p.numel() for p in network.parameters()), network.tokens.tables.weight.numel()
+    network = shape.build(features_of(sessions.tokenizer), outputs=2)
+    total = sum(p.numel() for p in network.parameters())
+    tables = sum(part.tables.weight.numel() for part in network.modules() if isinstance(part, EventTokens))
     row = {"model": name, **{key: getattr(shape, key, None) for key in ("width", "layers", "heads", "feed_forward")}}
     neurons = str(shape) if hasattr(shape, "hidden") else None
     return {**row, "neurons": neurons, "parameters": total, "in_tables": tables, "in_backbone": total - tables}
@@ -160,7 +162,7 @@ def describe(name, shape):
 
 with study.artifact("structformer_table1") as artifact:
     table = pd.DataFrame([describe(name, shape) for name, shape in recipe.networks.items()]).convert_dtypes()
-    shape = recipe.networks["Structformer-Tiny"]
+    shape = next(iter(recipe.networks.values()))
     caption = (
         f"The networks as trained, with c = {shape.category_width} and a session's first {shape.positions - 1} events, "
         "beside the paper's, whose parameter counts are rounded. Tables are the categorical features' embeddings."
@@ -258,11 +260,18 @@ appendix = [
     (panels, task, family) for panels in (LOSSES, METRICS) for task in TASKS for family in ("Structformer", "MLP")
 ]
 
+
+def family_of(run):
+    """By the class of its shape, so that a renamed or resized model stays with its family."""
+    return type(run.spec.model).__name__.removesuffix("Shape")
+
+
 # %%
 for number, (panels, task, family) in enumerate(appendix, start=4):
     with study.artifact(f"structformer_fig{number}") as artifact:
         require(task in runs, skipped.get(task))
-        drawn = [run for run in runs[task] if run.spec.name.startswith(family)]
+        drawn = [run for run in runs[task] if family_of(run) == family]
+        require(drawn, f"The recipe has no {family}.")
         history = curves(drawn)[["model", "seed", "step", *panels]]
         figure, axes = plt.subplots(len(panels) // 2, 2, figsize=(9, 0.7 + 1.3 * len(panels)), sharey=panels is LOSSES)
         for ax, (metric, title) in zip(axes.flat, panels.items(), strict=True):
@@ -283,7 +292,8 @@ for number, (panels, task, family) in enumerate(appendix, start=4):
 # %%
 if "binary" in runs:
     accuracy = binary.set_index("model")["accuracy"]
-    ranges = {family: accuracy[accuracy.index.str.startswith(family)] for family in ("MLP", "Structformer")}
+    families = {run.spec.name: family_of(run) for run in runs["binary"] if run.spec.is_network}
+    ranges = dict(list(accuracy.groupby(families, sort=False)))
     collapsed = sorted({run.spec.name for run in runs["binary"] if has_collapsed(run)})
     study.say(
         f"On the binary task, the majority class scores {accuracy['Majority class']:.3f}",

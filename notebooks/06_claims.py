@@ -295,7 +295,7 @@ with study.artifact("claims_clusters", "player2vec") as artifact:
 recipe = study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
 SMALL, MLP, TREES = "Structformer-Small", "MLP-Small", "LightGBM"
-with_length = {MLP: replace(recipe.networks[MLP], length=True)}
+with_length = {name: replace(shape, length=True) for name, shape in recipe.networks.items() if name == MLP}
 variants = {model: (recipe, model, "binary", {}) for model in recipe.models("binary")} | {
     "LightGBM, fields": (replace(recipe, trees=replace(recipe.trees, fields=True)), TREES, "binary", {}),
     f"{MLP}, length": (replace(recipe, networks=with_length), MLP, "binary", {}),
@@ -307,6 +307,7 @@ variants = {model: (recipe, model, "binary", {}) for model in recipe.models("bin
 
 
 def specs(name):
+    require(name in variants, f"The recipe has no {name}.")
     variant, model, task, changes = variants[name]
     objective = replace(variant.objective(sessions, task), **changes)
     return [variant.spec(sessions, objective, model, seed) for seed in recipe.seeds]

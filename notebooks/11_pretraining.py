@@ -34,14 +34,14 @@ from paperkit.analysis.embeddings import POOLINGS, embed_by_pooling
 from paperkit.analysis.metrics import curves
 from paperkit.analysis.run_scores import session_score
 from paperkit.errors import counted
+from paperkit.players.embedding.pretraining import Pretraining
 from paperkit.players.encoders import StructuredEncoder, pretraining_spec
-from paperkit.players.rivals import probe
+from paperkit.players.probes import probe
 from paperkit.players.transfer import Transfer
 from paperkit.report.theme import plot_intervals
 from paperkit.study import Study
 from paperkit.tokenizers.datasets import prepare_session_words
 from paperkit.training.networks import build_task
-from paperkit.training.spec import Pretraining
 
 # %% tags=["parameters"]
 data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name

@@ -243,7 +243,7 @@ with study.artifact("explanations_calibration", "structformer") as artifact:
     sns.lineplot(deciles, x="predicted", y="observed", hue="model", style="model", markers=True, errorbar=None, ax=a)
     a.set(title="(a) Calibration", xlabel="Predicted chance of high engagement", ylabel="Observed share")
     a.legend(title=None)
-    b.plot(doubts["predicted"], doubts["observed"], "o-", color=COLOURS[len(runs())])
+    b.plot(doubts["predicted"], doubts["observed"], "o-", color=COLOURS[len(runs()) % len(COLOURS)])
     b.set(title="(b) Disagreement", xlabel="Standard deviation of the seeds' chances")
     b.set(ylabel="Error rate of their mean", ylim=(0, None))
     numbers = pd.concat([deciles.reset_index().assign(panel="a"), doubts.reset_index().assign(panel="b")])

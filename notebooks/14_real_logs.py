@@ -34,8 +34,8 @@ from paperkit.analysis.embeddings import embed_log
 from paperkit.analysis.segments import event_counts
 from paperkit.errors import Unsupported, require
 from paperkit.events.splits import split_players
-from paperkit.players import rivals
-from paperkit.players.questions import churn_question, earlier_and_later
+from paperkit.players import probes
+from paperkit.players.tasks import churn_task, earlier_and_later
 from paperkit.report.theme import COLOURS
 from paperkit.study import Study
 from paperkit.training.runs import train_all
@@ -95,15 +95,15 @@ def papers_risks(runs, question, taught, tested):
     history = log.before(question.labels)
     for run in runs:
         vectors = embed_log(run, history)
-        yield run.spec.name, rivals.probe(vectors, taught, tested)
-        vectors = vectors.join(rivals.clock_measures(history, question.labels))
-        yield f"{run.spec.name} + activity", rivals.probe(vectors, taught, tested)
+        yield run.spec.name, probes.probe(vectors, taught, tested)
+        vectors = vectors.join(probes.clock_measures(history, question.labels))
+        yield f"{run.spec.name} + activity", probes.probe(vectors, taught, tested)
 
 
 # %%
 results = {}
 with study.artifact("tasks_churn") as artifact:
-    question = churn_question(log)
+    question = churn_task(log)
     labels, history = question.labels.set_index("player")["label"], log.before(question.labels)
     is_tested = (split_players(history.players["player"], 1 / 3)["split"] == "validation").to_numpy()
     taught, tested = labels[~is_tested], labels[is_tested]
@@ -144,9 +144,9 @@ def event_shares(types, part):
 def rival_vectors(runs, earlier, later):
     embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
     for name, embed in (embedders | {run.spec.name: cache(partial(embed_log, run)) for run in runs}).items():
-        yield name, [*map(rivals.standardised(embed, earlier), (earlier, later))]
+        yield name, [*map(probes.standardised(embed, earlier), (earlier, later))]
         with suppress(Unsupported):  # the earlier parts may be too short to halve again
-            yield f"{name}, projected", [*map(rivals.sharpened(embed, earlier), (earlier, later))]
+            yield f"{name}, projected", [*map(probes.lda_projected(embed, earlier), (earlier, later))]
 
 
 def our_vectors(model, earlier, later):
@@ -161,7 +161,7 @@ with study.artifact("tasks_reidentification") as artifact:
     earlier, later = earlier_and_later(log)
     model, runs = recommended(earlier), train_papers(earlier)
     pairs = [*rival_vectors(runs, earlier, later), *our_vectors(model, earlier, later)]
-    ranks = pd.DataFrame({name: rivals.own_ranks(*pair) for name, pair in pairs})
+    ranks = pd.DataFrame({name: probes.retrieval_ranks(*pair) for name, pair in pairs})
     metrics = {name: intervals.share((rank == 1).to_numpy()) for name, rank in ranks.items()}
     table = intervals.compare(metrics, len(ranks), "Aggregates, projected", "top_1").assign(top_10=(ranks <= 10).mean())
     results["Whose later events? (top-1)"] = table

@@ -34,10 +34,10 @@ from paperkit.errors import Unsupported, require
 from paperkit.events.display import as_overview
 from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
 from paperkit.players.outputs import check_same_kind
-from paperkit.players.questions import churn_question, retention_curve
+from paperkit.players.tasks import churn_task, retention_curve
 from paperkit.report.page import Page
 from paperkit.report.table_files import save_by_player
-from paperkit.report.theme import COLOURS, MARKERS, shorten
+from paperkit.report.theme import COLOURS, MARKERS, shorten, style
 from paperkit.study import Study
 
 # %% tags=["parameters"]
@@ -66,7 +66,7 @@ for name, command in {"segments.csv": "segment", "churn.csv": "predict", "embedd
     check_same_kind(out / name, command)
 is_asked = bool(churn or observe or active)
 if is_asked:
-    churn_question(log, churn, observe, active)
+    churn_task(log, churn, observe, active)
 
 # %% [markdown]
 # ## The data
@@ -154,9 +154,8 @@ with study.artifact("players_map") as artifact:
     drawn = pd.DataFrame({"segment": members["segment"][points.index], "x": plane[:, 0], "y": plane[:, 1]})
     figure, ax = plt.subplots(figsize=(9, 4.2))
     for number, group in drawn.groupby("segment"):
-        style = {"color": COLOURS[(number - 1) % 8], "marker": MARKERS[(number - 1 + (number - 1) // 8) % 8]}
         label = f"{number}: " + ",\n    ".join(shorten(part, 44) for part in about["name"][number].split(", "))
-        ax.scatter(group["x"], group["y"], s=10, linewidths=0, label=label, **style)
+        ax.scatter(group["x"], group["y"], s=10, linewidths=0, label=label, **style(number - 1))
     ax.set_axis_off()
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2, labelspacing=0.8)
     caption = f"A map (t-SNE) of {len(drawn):,} players. Neighbours play alike. Distances and gaps on it mean little."
@@ -204,7 +203,7 @@ else:
 # %%
 try:
     require(model, why_not)
-    question = churn_question(log, churn, observe, active)
+    question = churn_task(log, churn, observe, active)
     predictor = model.fit_predictor(log, question.labels)
 except Unsupported as reason:
     if is_asked:

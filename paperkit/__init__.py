@@ -8,9 +8,8 @@ from paperkit.errors import PaperkitError
 if TYPE_CHECKING:
     from paperkit.events.log import EventLog
     from paperkit.events.reading import read_events
-    from paperkit.players.loading import load
-    from paperkit.players.model import PlayerModel
-    from paperkit.players.outcomes import churn_labels, future_labels, retention_labels
+    from paperkit.players.labels.outcomes import churn_labels, future_labels, retention_labels
+    from paperkit.players.model import PlayerModel, load
     from paperkit.players.predictor import Predictor
 
 __all__ = [
@@ -29,10 +28,9 @@ __all__ = [
 _MODULES = {
     "EventLog": "events.log",
     "read_events": "events.reading",
-    "PlayerModel": "players.model",
     "Predictor": "players.predictor",
-    "load": "players.loading",
-    **dict.fromkeys(("churn_labels", "future_labels", "retention_labels"), "players.outcomes"),
+    **dict.fromkeys(("PlayerModel", "load"), "players.model"),
+    **dict.fromkeys(("churn_labels", "future_labels", "retention_labels"), "players.labels.outcomes"),
 }
 
 

@@ -57,11 +57,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # a log's names, in any locale
     try:
         if under_torchrun and arguments.command != "embed":  # there, every process has a share
-            from paperkit.launching import lead
+            from paperkit.commands.launching import run_rank0
 
-            return lead(lambda: _run(arguments))
+            return run_rank0(lambda: _run(arguments))
         if not under_torchrun and getattr(arguments, "gpus", "") not in ("", "1"):
-            from paperkit.launching import relaunch
+            from paperkit.commands.launching import relaunch
 
             relaunch(arguments.gpus, list(sys.argv[1:] if argv is None else argv))
         return _run(arguments)
@@ -97,7 +97,10 @@ def _parser() -> argparse.ArgumentParser:
     modelling = _add_modelling(commands)
 
     new = commands.add_parser("new", help="make a study: a folder with the notebooks and a Makefile")
-    new.add_argument("folder", metavar="FOLDER", help="no file in it is ever replaced")
+    new.add_argument("folder", metavar="FOLDER", help="without --update, no file in it is replaced")
+    new.add_argument(
+        "--update", action="store_true", help="merge this version's notebooks into a study, keeping your edits"
+    )
     new.set_defaults(call=("studies", "new"))
 
     studies = [commands.add_parser(name, help=f"{about} (make {name})") for name, about in _STUDIES.items()]

@@ -7,39 +7,133 @@ loaded module is compared with what its file would define. Where they agree, eve
 import ast
 import dis
 import inspect
+import os
+import site
 import sys
+import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType
+from pickle import PicklingError
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from paperkit import store
 from paperkit.errors import PaperkitError, notify
 
 _PACKAGE = Path(__file__).parent
-_SCALARS = (str, bytes, int, float, complex, type(None))
+_SCALARS = str | bytes | int | float | complex | None
+# For the keys that cover what reading has produced, and so need not cover its code.
+READING = ("paperkit.events.log", "paperkit.events.reading", "paperkit.events.partitions")
+_PLUMBING = ("paperkit", "paperkit.store", "paperkit.errors", "paperkit.code_keys")  # they decide no result
+_LIBRARIES = (
+    f"{_PACKAGE}{os.sep}",
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    "<frozen",
+)
+_HEAP_TYPE = 1 << 9  # the flag of a class that Python code has defined
 _versions: dict[tuple[Path, str], set[str]] = {}  # the keys of the texts that have defined a file's module so
 
 
 @dataclass(frozen=True)
 class Code:
-    """The files that match these patterns. Comments, docstrings and layout do not count."""
+    """These modules of the package and all that they import from it, with the `.toml` files beside them.
 
-    patterns: tuple[str, ...]
+    Imports are not followed into the modules `without`. Comments, docstrings and layout do not count.
+    """
+
+    modules: tuple[str, ...]
     without: tuple[str, ...] = ()
 
     def key(self) -> str:
-        return store.digest([_running(path) for path in self._paths()])
+        return store.digest([_running(path) for path in self.paths()])
 
     def key_on_disk(self) -> str:
         """What a new process would have."""
-        return store.digest([_File.at(path).key for path in self._paths()])
+        return store.digest([_File.at(path).key for path in self.paths()])
 
-    def _paths(self) -> list[Path]:
-        paths = {path for pattern in self.patterns for path in _PACKAGE.glob(pattern)}
-        return sorted(paths - {_PACKAGE / name for name in self.without})
+    def paths(self) -> list[Path]:
+        seen = {_path(module) for module in (*self.without, *_PLUMBING, *self.modules)}
+        if None in seen:
+            raise ModuleNotFoundError(f"{self} names a module that does not exist.")
+        paths = [path for module in self.modules if (path := _path(module))]
+        for path in paths:
+            new = {found for module in _File.at(path).imports if (found := _path(module))} - seen
+            paths += new
+            seen |= new
+        return sorted({*paths, *(data for folder in {path.parent for path in paths} for data in folder.glob("*.toml"))})
+
+
+def source_key(classes: Iterable[type]) -> str:
+    """For a user's classes: their methods, and the user's classes, functions and constants that those refer to.
+
+    It reads their bytecode, since a class from a notebook cell has no source file.
+    """
+    import joblib
+
+    found: list[Any] = [*classes]
+
+    def refer(value: Any) -> Any:
+        if isinstance(value, staticmethod | classmethod | property | cached_property | partial):
+            return [refer(getattr(value, name, None)) for name in ("__func__", "fget", "func", "args", "keywords")]
+        if isinstance(value, dict | tuple | list):
+            return [refer(item) for item in (value.items() if isinstance(value, dict) else value)]
+        if isinstance(value, type | FunctionType | ModuleType) and _is_installed(value):
+            return value.__name__
+        if isinstance(value, type | FunctionType | ModuleType):
+            found.extend([value] * (value not in found))
+            return found.index(value)
+        if isinstance(value, _SCALARS | set | frozenset):
+            return _describe(value, "")
+        if "__wrapped__" in getattr(value, "__dict__", ()):
+            return refer(value.__wrapped__)
+        if is_dataclass(value):
+            return refer([type(value), *(getattr(value, field.name) for field in fields(value))])
+        try:  # arrays, tensors, frames and the like, by their contents
+            return joblib.hash(value.detach().cpu().tolist() if hasattr(value, "detach") else value)
+        except (PicklingError, TypeError):
+            return refer(type(value))
+
+    return store.digest([refer(_contents(each)) for each in found])  # the list grows as it is read
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, FunctionType):
+        codes = [value.__code__]
+        for code in codes:
+            codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
+        names = sorted({name for code in codes for name in _global_names(code)} & value.__globals__.keys())
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        defaults = (value.__defaults__, value.__kwdefaults__)
+        return [_instructions(value.__code__), defaults, [value.__globals__[name] for name in names], cells]
+    own = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc")) or isinstance(v, FunctionType)}
+    return [getattr(value, "__bases__", ()), own]
+
+
+@lru_cache(8192)
+def _global_names(code: CodeType) -> set[str]:
+    return {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+
+
+def _is_installed(value: Any) -> bool:
+    """Whether it belongs to Python, a library or this package, and so is known by its name."""
+    if isinstance(value, FunctionType):  # by its file, since `functools.wraps` disguises its module
+        return value.__code__.co_filename.startswith(_LIBRARIES)
+    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+    if module is None or module.__name__ == "__main__":
+        return False
+    if module.__name__ == "builtins" and isinstance(value, type):  # or else `exec` made it
+        return not value.__flags__ & _HEAP_TYPE
+    return (getattr(module, "__file__", None) or "<frozen>").startswith(_LIBRARIES)
+
+
+@cache
+def _path(module: str) -> Path | None:
+    stem = _PACKAGE.parent.joinpath(*module.split("."))
+    return next((path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()), None)
 
 
 @dataclass(frozen=True)
@@ -52,19 +146,34 @@ class _File:
         return _parsed_once(path, path.read_bytes())
 
     @cached_property
-    def key(self) -> str:
-        if self.path.suffix != ".py":
-            return store.digest(self.text.hex())
+    def statements(self) -> list[Any]:
+        """The module and all its statements, less docstrings and what only a type checker reads."""
         try:
-            tree = ast.parse(self.text)
+            nodes: list[Any] = [ast.parse(self.text)]
         except SyntaxError as error:
             raise PaperkitError(f"Line {error.lineno} of {self.path} is not valid Python: {error.msg}.") from None
-        nodes: list[Any] = [tree]
-        for node in nodes:  # statements only, since the expressions are many and hold no docstring
+        for node in nodes:
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
                 del node.body[0]
-            nodes += (inner for part in ("body", "orelse", "handlers") for inner in getattr(node, part, ()))
-        return store.digest(ast.dump(tree))
+            if getattr(getattr(node, "test", None), "id", None) != "TYPE_CHECKING":
+                parts = (getattr(node, part, ()) for part in ("body", "orelse", "handlers", "finalbody", "cases"))
+                nodes += (inner for part in parts for inner in part)
+        return nodes
+
+    @cached_property
+    def key(self) -> str:
+        return store.digest(ast.dump(self.statements[0]) if self.path.suffix == ".py" else self.text.hex())
+
+    @cached_property
+    def imports(self) -> set[str]:
+        """The package's modules that it imports anywhere, among other names that are none."""
+        names = set()
+        for node in self.statements:
+            if isinstance(node, ast.ImportFrom):
+                names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+            elif isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+        return {name for name in names if name.startswith("paperkit.")}
 
     @cached_property
     def module(self) -> str:
@@ -147,7 +256,7 @@ def _read_by(function: FunctionType) -> dict[str, Any]:
         return {}
     around = inspect.getclosurevars(function)
     names = {**around.nonlocals, **(around.globals if function.__module__ == "__main__" else {})}
-    return {name: value for name, value in sorted(names.items()) if isinstance(value, (*_SCALARS, FunctionType))}
+    return {name: value for name, value in sorted(names.items()) if isinstance(value, _SCALARS | FunctionType)}
 
 
 @lru_cache(8192)

@@ -17,12 +17,12 @@ from IPython.display import Markdown, display
 from paperkit import store
 from paperkit.errors import PaperkitError, Unsupported, listing
 from paperkit.events.log import EventLog
-from paperkit.events.public import is_public
 from paperkit.events.reading import read_events
 from paperkit.events.simulator import simulated_log, simulated_truth
 from paperkit.papers.player2vec import Player2Vec
 from paperkit.papers.profiles import Budget, get_profile
 from paperkit.papers.structformer import BehaviorStructformer
+from paperkit.readers.public import is_public
 from paperkit.report.artifacts import Artifact
 from paperkit.report.tables import PAPER, escape_markdown
 from paperkit.report.theme import use_theme

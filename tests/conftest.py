@@ -1,4 +1,6 @@
+import itertools
 import os
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -9,8 +11,10 @@ import polars as pl
 import pytest
 from hypothesis import settings
 
+from paperkit import read_events
 from paperkit.events.simulator import simulated_log
 from paperkit.papers.profiles import SMOKE
+from paperkit.players.embedding.histories import prepare_histories
 
 ROOT = Path(__file__).parents[1]
 mpl.use("Agg")
@@ -129,3 +133,56 @@ def days(month):
         return month.filter(pl.col("day").is_in(list(set(chosen) - set(without)))).drop("day")
 
     return cut
+
+
+@pytest.fixture(scope="session")
+def save(tmp_path_factory):
+    """Writes content, or several files by name, to a new folder. Returns the one file, or the folder."""
+    top, count = tmp_path_factory.mktemp("logs"), itertools.count()
+
+    def write(content, name="log.csv"):
+        folder = top / str(next(count))
+        files = content if isinstance(content, dict) else {name: content}
+        for inner, text in files.items():
+            (folder / inner).parent.mkdir(parents=True, exist_ok=True)
+            (folder / inner).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return folder if len(files) > 1 else folder / next(iter(files))
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def read(save):
+    """Reads it back, and holds every reading to the rule that no row goes uncounted."""
+
+    def run(content, name="log.csv", **settings):
+        log = read_events(save(content, name), **settings)
+        assert log.report["rows"] == log.scan().collect().height + sum(log.report["dropped"].values())
+        return log
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return lambda log: log.scan().collect().sort("row")
+
+
+@pytest.fixture(scope="session")
+def spec_of(log, documents, sessions):
+    """Makes a smoke spec by model name, with changes to its optimisation."""
+    from paperkit.players.embedding.pretraining import (
+        Pretraining,  # torch, after `pytest_configure` has set its threads
+    )
+    from paperkit.players.encoders import pretraining_spec
+
+    def make(model, task="binary", seed=0, **changes):
+        if model in SMOKE.player2vec.sizes:
+            spec = SMOKE.player2vec.spec(documents, model, seed)
+        elif model == "PlayerModel":
+            spec = pretraining_spec(prepare_histories(log, 0.15), Pretraining(), seed, minutes=0.01)
+        else:
+            spec = SMOKE.structformer.spec(sessions, SMOKE.structformer.objective(sessions, task), model, seed)
+        return replace(spec, optimisation=replace(spec.optimisation, **changes)) if changes else spec
+
+    return make

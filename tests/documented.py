@@ -1,6 +1,7 @@
 """What the user docs show: their code blocks, and the Python names in their prose."""
 
 import ast
+import inspect
 import pkgutil
 import re
 import textwrap
@@ -15,6 +16,7 @@ PAGES = {
     for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md")))
 }
 _FENCED = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+_RESEARCH = re.compile(r"^\| `([a-z_.]+)` \| [^`|]+ \| (`.*`) \|$", re.MULTILINE)
 
 
 def blocks(language):
@@ -30,9 +32,33 @@ def imported(code):
     return {f"{n.module}.{alias.name}" for n in imports if n.module.startswith("paperkit") for alias in n.names}
 
 
+def used(code):
+    """As `imported`, with the members that it takes from a module in that module's place."""
+    found = set()
+    for name in imported(code):
+        members = re.findall(rf"(?<![\w.\"]){name.rpartition('.')[2]}\.(\w+)", code)
+        found |= {f"{name}.{member}" for member in members} if inspect.ismodule(pkgutil.resolve_name(name)) else {name}
+    return found
+
+
+def research():
+    """The rows of the reference's research interface: each full name, with the parameters that it shows."""
+    rows = _RESEARCH.findall(PAGES[ROOT / "docs/reference.md"])
+    shown = ((module, name.partition("(")) for module, row in rows for name in re.findall(r"`([^`]+)`", row))
+    return {f"paperkit.{module}.{name}": bracket + rest for module, (name, bracket, rest) in shown}
+
+
+def signature(thing):
+    """As the reference shows one: with `*` before those that go by name alone, and `=` after those with a default."""
+    plain = inspect.signature(thing).parameters.values()
+    bare = [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...) for p in plain]
+    return str(inspect.Signature(bare)).replace("Ellipsis", "")
+
+
 def names():
     """Calls, dotted names, the members that tables list, and names that are said to stand in a file."""
     prose = _FENCED.sub("", "\n".join(text for page, text in PAGES.items() if page.stem != "CHANGELOG"))
+    prose = re.sub(r"(?<=[( ])\*, ", "", _RESEARCH.sub("", prose))
     found = set(re.findall(r"`([\w.]+\([^`]*\))`", prose)) - {"print(log)"}
     found |= set(re.findall(r"`((?:pk|paperkit|PlayerModel|Predictor|EventLog)\.[\w.]+)`", prose))
     for rows in re.findall(r"^\| (?:Method|Member) \|.*\n((?:\|.*\n)+)", prose, re.MULTILINE):
@@ -41,7 +67,7 @@ def names():
         r"`([A-Z_]\w+|\w+_\w+)` (?:in|of) `(?!tests|paperkit)([\w/]+)\.py`", prose.replace("\n", " ")
     ):
         found.add(f"paperkit.{file.replace('/', '.')}.{name}")
-    return found.union(*map(imported, blocks("python").values()))
+    return found.union(research(), *map(imported, blocks("python").values()))
 
 
 def resolve(name, objects):

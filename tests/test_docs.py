@@ -1,6 +1,6 @@
 """The docs against the code. test_manual.py runs their examples."""
 
-import inspect
+import pkgutil
 import re
 import shlex
 import tomllib
@@ -10,6 +10,7 @@ import pytest
 import paperkit as pk
 from paperkit import cli
 from paperkit.report.manifest import read_manifest
+from tests import documented
 from tests.documented import PAGES, ROOT
 from tests.test_notebooks import NUMBERED
 
@@ -63,7 +64,15 @@ def test_the_reference_has_each_public_name_with_its_arguments():
     assert rows.keys() == set(pk.__all__)
     for name, arguments in rows.items():
         if arguments and "**" not in arguments:
-            assert arguments.split(", ") == list(inspect.signature(getattr(pk, name)).parameters)
+            assert f"({arguments})" == documented.signature(getattr(pk, name))
+
+
+def test_the_research_interface_has_true_signatures_and_all_that_the_notebooks_use():
+    listed = documented.research()
+    for name, shown in listed.items():
+        assert not shown or shown == documented.signature(pkgutil.resolve_name(name)), name
+    used = set().union(*(documented.used(path.read_text("utf-8")) for path in ROOT.glob("notebooks/*.py")))
+    assert len(used) > 80 and used - listed.keys() == set()
 
 
 def test_the_map_names_the_notebook_of_each_numbered_result():

@@ -51,7 +51,7 @@ def records(folder):
 
 
 def has_checkpoint(folder):
-    return lambda: any(folder.glob("store/runs/.*.resume/checkpoint.safetensors"))
+    return lambda: any(folder.glob("store/runs/.*.resume/checkpoint.pt"))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ from polars.testing import assert_frame_equal
 
 import paperkit as pk
 from paperkit.analysis import baselines
-from paperkit.events import census, partitions
+from paperkit.events import partitions
 from paperkit.papers.profiles import SMOKE
+from paperkit.readers import profiling
 from paperkit.tokenizers import aggregates, datasets
 
 
@@ -58,10 +59,10 @@ def test_a_view_opens_only_its_players_files(scattered):
 
 
 def test_an_id_on_every_row_is_judged_by_its_first_values(events, monkeypatch):
-    monkeypatch.setattr(census, "_MOST_DISTINCT", 100)
-    table = pl.LazyFrame({"id": [f"r{row}" for row in range(900)], "few": ["a"] * 899 + ["b"], census.OWNER: 0})
-    assert [census.take_census(table, column, 900).distinct for column in ("id", "few")] == [100, 2]
-    log = pk.read_events(events("abc" * 300, event="x", **table.drop(census.OWNER).collect().to_dict()))
+    monkeypatch.setattr(profiling, "_MOST_DISTINCT", 100)
+    table = pl.LazyFrame({"id": [f"r{row}" for row in range(900)], "few": ["a"] * 899 + ["b"], profiling.OWNER: 0})
+    assert [profiling.profile_column(table, column, 900).distinct for column in ("id", "few")] == [100, 2]
+    log = pk.read_events(events("abc" * 300, event="x", **table.drop(profiling.OWNER).collect().to_dict()))
     assert log.names("category") == ["few"]
 
 

@@ -12,9 +12,8 @@ from paperkit.tokenizers.arrays import batches_of, offsets_of
 from paperkit.tokenizers.datasets import Documents, Sessions
 from paperkit.tokenizers.text import CLS, MASK, SPECIALS, Role
 from paperkit.training.batching import fixed_subset
-from paperkit.training.masking import fixed_passages, mask_for_scoring, whole_documents
-from paperkit.training.spec import MaskedTokens, SessionCount
-from paperkit.training.targets import score_outputs, session_targets
+from paperkit.training.engagement import SessionCount, score_outputs, session_targets
+from paperkit.training.masked_lm import MaskedTokens, fixed_passages, mask_for_scoring, whole_documents
 
 _CONTEXTS = (["left", "right"], ["left"], ["right"])  # the lookup backs off in this order
 _TOKENS_TOGETHER = 2_000_000

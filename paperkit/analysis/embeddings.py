@@ -14,22 +14,19 @@ import polars as pl
 import torch
 
 from paperkit import store
-from paperkit.analysis.session_networks import load_network
-from paperkit.code_keys import Code
+from paperkit.code_keys import READING, Code
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
-from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Longformer
-from paperkit.models.packing import to_device
-from paperkit.tokenizers.arrays import TokenArrays, batches_of, owners_of, spans
+from paperkit.runtime.devices import autocast, pick_device, pick_dtype, threads, to_device
+from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer
-from paperkit.tokenizers.text import Role, TextTokenizer
-from paperkit.training.batching import Blocks, chunks, with_cls
-from paperkit.training.devices import autocast, keep_freed_memory, pick_device, pick_dtype, threads
+from paperkit.tokenizers.text import Role, TextTokenizer, with_cls
+from paperkit.training.batching import chunks
+from paperkit.training.engagement import SessionCount
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run
-from paperkit.training.spec import SessionCount
 
 _TOKENS_TOGETHER, _SESSIONS_TOGETHER = 2048, 256
 _MOST_THREADS = 8
@@ -64,14 +61,11 @@ def embed_players(run: Run, players: list[str], trained: bool = True, pooling: s
         assert (rows >= 0).all(), "every player must be in the run's data"
         assert run.spec.optimisation
         dtype = pick_dtype(pick_device(), run.spec.optimisation.precision)
-        keep_freed_memory()
         for place, vectors in enumerate(pool(_encoder(run, trained), tokens, rows, _span(run), dtype).values()):
             np.save(folder / f"{place}.npy", vectors)
 
     place = list(POOLINGS).index(_known(pooling))
-    key = store.digest(
-        store.fingerprint(f"runs/{run.key}"), players, trained, Code(("analysis/embeddings.py", "models/*.py")).key()
-    )
+    key = store.digest(store.fingerprint(f"runs/{run.key}"), players, trained, Code((__name__,), without=READING).key())
     vectors = np.load(store.entry(f"cache/embeddings/{key}", build) / f"{place}.npy")
     return pd.DataFrame(vectors.astype(np.float64), index=pd.Index(players, name="player"))
 
@@ -118,17 +112,17 @@ def pool(
         some = documents[order[places]]
         blocks = some.cut(size)
         ids, roles = (text[name][blocks.rows].astype(np.int64) for name in ("ids", "roles"))
-        own.slabs = []
+        own.first_layer = []
         with torch.no_grad(), autocast(device, dtype):
             last = model.encode(to_device(with_cls(ids, blocks.lengths), device), blocks.lengths + 1)
-        states = [layer.float().cpu() for layer in (torch.cat(own.slabs), last)]
+        states = [layer.float().cpu() for layer in (torch.cat(own.first_layer), last)]
         roles, owners = with_cls(roles, blocks.lengths, _CLS), owners_of(some.lengths + -(-some.lengths // size))
         return [np.hstack([_reduce(part, states, roles, owners) for part in POOLINGS[name]]) for name in poolings]
 
     # A batch to a core. Cores that share one batch wait for each other, and badly so when another program holds one.
     cores = ThreadPoolExecutor(min(loky.cpu_count(), _MOST_THREADS) if device.type == "cpu" else 1)
     own, first_layer = threading.local(), model.stock.longformer.encoder.layer[0].output.LayerNorm
-    with threads(1), first_layer.register_forward_hook(lambda _, __, output: own.slabs.append(output)), cores:
+    with threads(1), first_layer.register_forward_hook(lambda _, __, output: own.first_layer.append(output)), cores:
         batches = list(cores.map(batch, batches_of(documents.lengths[order] + 1, _TOKENS_TOGETHER)))
     by_pooling = zip(poolings, zip(*batches, strict=True), strict=True)
     return {name: np.concatenate(parts)[order.argsort()] for name, parts in by_pooling}
@@ -149,14 +143,14 @@ def _known(pooling: str) -> str:
 
 
 def _encoder(run: Run, trained: bool) -> Longformer:
-    model = Longformer.load(run.folder) if trained else build_task(run.spec, pick_device()).model
-    assert isinstance(model, Longformer)
+    model = run.model() if trained else build_task(run.spec, pick_device()).model
+    if not isinstance(model, Longformer):
+        raise PaperkitError(f"Pooling reads a Longformer's layers, and {run.spec.name} is a {type(model).__name__}.")
     return model.to(pick_device()).eval()
 
 
 def _span(run: Run) -> int | None:
-    assert isinstance(run.spec.model, LongformerShape)
-    return run.spec.model.span
+    return getattr(run.spec.model, "span", None)
 
 
 def _pooled_pieces(
@@ -173,9 +167,12 @@ def _by_player(vectors: np.ndarray, events: pl.DataFrame) -> pd.DataFrame:
 
 
 def _headless(run: Run) -> tuple[torch.nn.Module, StructuredTokenizer, int]:
-    network, tokenizer, most = load_network(run)
+    if not hasattr(network := run.model(), "head"):
+        raise PaperkitError(
+            f"An embedding is the input of a network's last layer, `head`, which {run.spec.name} lacks."
+        )
     network.head = torch.nn.Identity()
-    return network, tokenizer, most
+    return network, StructuredTokenizer.load(run.folder), run.spec.model.positions - 1
 
 
 @torch.no_grad()

@@ -12,8 +12,9 @@ from paperkit.errors import PaperkitError
 from paperkit.events.labels import session_counts
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.text import Role
+from paperkit.training.engagement import SessionCount
+from paperkit.training.masked_lm import MaskedTokens
 from paperkit.training.runs import Run
-from paperkit.training.spec import MaskedTokens, SessionCount
 
 Scores = dict[str, Any]
 
@@ -76,13 +77,21 @@ def _final(run: Run) -> dict[str, float]:
     objective, validation = run.spec.objective, run.record["validation"]
     if isinstance(objective, MaskedTokens):
         return {**language_metrics(validation), "train_cross_entropy": run.record["fit"]["loss"]}
-    assert isinstance(objective, SessionCount)
     losses = {"train_loss": run.record["fit"]["loss"], "val_loss": validation["loss"]}
-    if objective.cuts:
-        return {**class_metrics(validation["confusion"]), **losses}
+    if not isinstance(objective, SessionCount) or objective.cuts:
+        return {**_metrics(validation), **losses}
     predictions = run.predictions()
     counts = session_counts(Sessions(run.spec.data).tokens.samples, objective.counting)[predictions["samples"]]
     return {**count_metrics(predictions["outputs"][:, 0], counts), **losses}
+
+
+def _metrics(scores: Scores) -> dict[str, float]:
+    """Those that follow from a task's counts, or else the numbers that it gave beside its loss."""
+    if "confusion" in scores:
+        return class_metrics(scores["confusion"])
+    if "masked" in scores and "correct" in scores:
+        return language_metrics(scores)
+    return {name: value for name, value in scores.items() if name != "loss" and isinstance(value, int | float)}
 
 
 def curves(runs: Iterable[Run]) -> pd.DataFrame:
@@ -92,12 +101,7 @@ def curves(runs: Iterable[Run]) -> pd.DataFrame:
         for point in run.record["curve"]:
             scores = point["validation"]
             row = {"model": name, "seed": run.spec.seed, "step": point["step"], "rate": point["rate"]}
-            row |= {"train_loss": point["train_loss"], "val_loss": scores["loss"]}
-            if "confusion" in scores:
-                row |= class_metrics(scores["confusion"])
-            elif "masked" in scores:
-                row |= language_metrics(scores)
-            rows.append(row)
+            rows.append(row | {"train_loss": point["train_loss"], "val_loss": scores["loss"]} | _metrics(scores))
     return pd.DataFrame(rows)
 
 

@@ -11,9 +11,8 @@ from paperkit.analysis.metrics import named
 from paperkit.errors import PaperkitError, listing, require
 from paperkit.tokenizers.datasets import Dataset, Sessions
 from paperkit.tokenizers.text import Role
+from paperkit.training.engagement import SessionCount, session_targets
 from paperkit.training.runs import Run
-from paperkit.training.spec import SessionCount
-from paperkit.training.targets import session_targets
 
 _FEWEST_TOKENS = 100
 

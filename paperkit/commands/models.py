@@ -13,16 +13,15 @@ import pandas as pd
 from paperkit.commands.logs import read
 from paperkit.errors import PaperkitError, printable
 from paperkit.events.label_files import read_labels
-from paperkit.events.log import EventLog
+from paperkit.events.log import Cutoff, EventLog
 from paperkit.events.moments import up_to
 from paperkit.events.reading import locate
 from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
-from paperkit.players.loading import load
-from paperkit.players.model import Cutoff, PlayerModel
-from paperkit.players.outcomes import churn_labels
+from paperkit.players.labels.outcomes import churn_labels
+from paperkit.players.model import PlayerModel, load
 from paperkit.players.outputs import check_same_kind, merge_pieces
 from paperkit.players.predictor import Predictor
-from paperkit.training import teams
+from paperkit.runtime import distributed
 
 
 def fit(arguments: Namespace) -> None:
@@ -39,26 +38,26 @@ def fit(arguments: Namespace) -> None:
 
 
 def embed(arguments: Namespace) -> None:
-    with teams.assembled() as team:
-        if team.rank:
-            team.exchange(b"")  # the lead reads the log into the store first
+    with distributed.init_distributed() as group:
+        if group.rank:
+            group.all_gather_bytes(b"")  # rank 0 reads the log into the store first
         model, _, log = _open(arguments)
-        if not team.rank:
-            team.exchange(b"")
+        if not group.rank:
+            group.all_gather_bytes(b"")
         log = model._cut(model._conformed(log), _cutoff(arguments, model, log))
-        mine = model._vectors(log, team.mine)
-        pieces = mine if team.size == 1 else _in_rounds(mine, team)
-        if team.rank:
+        local = model._vectors(log, group.shard)
+        pieces = local if group.world_size == 1 else _in_rounds(local, group)
+        if group.rank:
             deque(pieces, maxlen=0)
         else:
             model._unseen(log)
             _write(map(log.own_ids, pieces), arguments.out)
 
 
-def _in_rounds(mine: Iterator[pd.DataFrame], team: teams.Team) -> Iterator[pd.DataFrame]:
-    """All the members' pieces, one of each at a time. A member can have none, if the partitions are few."""
-    packed = (piece.to_parquet(compression=None) for piece in mine)
-    while any(shares := team.exchange(next(packed, b""))):
+def _in_rounds(local: Iterator[pd.DataFrame], group: distributed.ProcessGroup) -> Iterator[pd.DataFrame]:
+    """All the ranks' pieces, one of each at a time. A rank can have none, if the partitions are few."""
+    packed = (piece.to_parquet(compression=None) for piece in local)
+    while any(shares := group.all_gather_bytes(next(packed, b""))):
         yield from (pd.read_parquet(io.BytesIO(share)) for share in shares if share)
 
 
@@ -106,7 +105,7 @@ def predict(arguments: Namespace) -> None:
         _show(table)
 
 
-def _cutoff(arguments: Namespace, model: PlayerModel, log: EventLog) -> Cutoff:
+def _cutoff(arguments: Namespace, model: PlayerModel, log: EventLog) -> "Cutoff | None":
     """A moment, or a file of labels."""
     if arguments.cutoff is None or not Path(arguments.cutoff).expanduser().is_file():
         return None if arguments.cutoff is None else str(arguments.cutoff)

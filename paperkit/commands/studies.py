@@ -5,17 +5,22 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from paperkit.scaffold import make_study
+from paperkit.commands.scaffold import make_study, update_study
 
 
 def new(arguments: Namespace) -> None:
-    make_study(folder := Path(arguments.folder).expanduser())
+    folder = Path(arguments.folder).expanduser()
+    if arguments.update:
+        update_study(folder)
+        print(f"Updated the study in {folder}")
+        return
+    make_study(folder)
     print(f"Made a study in {folder}. Next:\n\n  cd {shlex.quote(str(folder))}\n  make reproduce    # or make help")
 
 
 def run(arguments: Namespace) -> int:
-    from paperkit.events.description import as_duration
-    from paperkit.reproduce import reproduce
+    from paperkit.commands.reproduce import reproduce
+    from paperkit.readers.description import as_duration
 
     data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
     profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
@@ -27,12 +32,12 @@ def run(arguments: Namespace) -> int:
 
 
 def publish(arguments: Namespace) -> None:
-    from paperkit.publish import publish
+    from paperkit.commands.publish import publish
 
     publish(arguments.data or "simulated")
 
 
 def clean(arguments: Namespace) -> None:
-    from paperkit.cleaning import clean
+    from paperkit.commands.cleaning import clean
 
     clean()

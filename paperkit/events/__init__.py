@@ -1,1 +1,1 @@
-"""Files to an EventLog: reading, times, field kinds, sessions, labels and the simulator."""
+"""`read_events` and its `EventLog`: one row an event, in sessions and partitions. And the simulator."""

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from paperkit.errors import counted
-from paperkit.events.journal import Journal
+from paperkit.readers.read_report import ReadReport
 
 _HOUR = timedelta(hours=1)
 _QUIET = 0.12  # of a usual day's players: one server of several can stay up
@@ -59,7 +59,7 @@ class Coverage:
         return self.clock(later) - self.clock(earlier)
 
 
-def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
+def find_coverage(rows: pl.LazyFrame, read_report: ReadReport) -> Coverage:
     hour = (pl.col("time").dt.epoch("s") // 3600).alias("hour")
     by_hour = rows.drop_nulls("time").group_by(pl.col("player").hash(), hour)
     visits = by_hour.agg(events=pl.len(), last=pl.col("time").max()).collect()
@@ -72,12 +72,12 @@ def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
     origin = hours["hour"][0] // 24 * 24
     events, players = (np.bincount(hours["hour"] - origin, hours[name]) for name in ("events", "players"))
     stop, end = min(_after_a_cliff(players, events, origin), _after_a_gap(visits, hours) - origin), None
-    if journal.description.complete:
+    if read_report.description.complete:
         return Coverage(None, [], (1 + int(np.diff(np.flatnonzero(events)).max(initial=0))) * _HOUR)
     if stop < len(events):
         kept = pl.col("hour") < origin + stop
         end, late = visits.select(pl.col("last").filter(kept).max(), pl.col("events").filter(~kept).sum()).row(0)
-        journal.repair(
+        read_report.repair(
             f"The log ends at {end:%Y-%m-%d %H:%M} UTC. It has {counted(late, 'event')} dated later, when almost "
             f"nobody is seen, as from wrong clocks or in a closure. Labels and predictions leave those out. {_UNDO}"
         )
@@ -88,7 +88,7 @@ def find_coverage(rows: pl.LazyFrame, journal: Journal) -> Coverage:
     moments = [(_moment(origin + first), _moment(origin + last)) for first, last in outages]
     if moments:
         spelt = "; ".join(f"{counted((b - a).days, 'day')} from {a:%Y-%m-%d %H:%M} UTC" for a, b in moments[:5])
-        journal.repair(
+        read_report.repair(
             f"Almost nobody is seen for {spelt}{', and more' * (len(moments) > 5)}, as in an outage or a closure. "
             f"That time counts as nobody's absence. {_UNDO}"
         )

@@ -4,8 +4,8 @@ import html
 from typing import TYPE_CHECKING, Any
 
 from paperkit.errors import counted, printable
-from paperkit.events.fields import MODELLED
-from paperkit.events.layouts import LAYOUTS, Layout
+from paperkit.readers.fields import MODELLED
+from paperkit.readers.layouts import LAYOUTS, Layout
 
 if TYPE_CHECKING:
     from paperkit.events.log import EventLog
@@ -49,7 +49,7 @@ def as_html(log: "EventLog") -> str:
 
 
 def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
-    summary, report, told = log.summary(), log.report, log.description
+    summary, report, described = log.summary(), log.report, log.description
     columns = {"event": [], **report["columns"]}
     titles = {"date": "Date column", "detail": "Event detail", "event_id": "Event id"}
     rows: list[tuple[str, ...]] = [("Layout", LAYOUTS.get(report["layout"], Layout()).title)]
@@ -62,14 +62,14 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
             )
         )
     zone = (
-        f" ({'epochs and ' * report['local_epochs']}times with no zone were read as {told.timezone})"
-        if told.timezone
+        f" ({'epochs and ' * report['local_epochs']}times with no zone were read as {described.timezone})"
+        if described.timezone
         else ""
     )
     rows += [
         ("Events", f"{summary['events']:,} of {counted(summary['event_types'], 'type')}"),
         ("Players", f"{summary['players']:,}" + " (a selection; the counts of rows are the source's)" * log.is_view),
-        ("Sessions", f"{summary['sessions']:,}, split at gaps of {told.session_gap}"),
+        ("Sessions", f"{summary['sessions']:,}, split at gaps of {described.session_gap}"),
         ("Time span", f"{summary['start']} to {summary['end']}{zone}"),
         ("Rows read", f"{report['rows']:,}" + f" from {report['tables']:,} files or sheets" * (report["tables"] > 1)),
         ("Rows dropped", _counts(report["dropped"]) or "none"),

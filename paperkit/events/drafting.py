@@ -5,8 +5,8 @@ from typing import Any
 
 from paperkit import store
 from paperkit.errors import printable
-from paperkit.events.columns import ROLES
 from paperkit.events.log import EventLog
+from paperkit.readers.columns import ROLES
 
 _OPTIONAL = {
     "timezone": ("Europe/Berlin", "of times that have no zone; otherwise they are UTC"),
@@ -39,12 +39,12 @@ def draft_description(log: EventLog, path: str) -> str:
 
 
 def _columns(log: EventLog) -> list[str]:
-    report, told = log.report, log.description
+    report, described = log.report, log.description
     # Files that differ in their columns or layouts are each detected by themselves.
     pinned = "# " * report["columns_differ"]
-    lines = [f"{'' if told.layout else pinned}layout = {_value(told.layout or report['layout'])}"]
+    lines = [f"{'' if described.layout else pinned}layout = {_value(described.layout or report['layout'])}"]
     for role in ROLES:
-        if (named := getattr(told, role)) is not None:
+        if (named := getattr(described, role)) is not None:
             lines.append(f"{role} = {_value(named)}")
         elif role in report["columns"]:
             lines.append(f"{pinned}{role} = {_value(report['columns'][role])}")
@@ -52,10 +52,10 @@ def _columns(log: EventLog) -> list[str]:
 
 
 def _settings(log: EventLog) -> list[str]:
-    told = log.description
-    lines = [f"session_gap = {_value(told.session_gap)}"]
+    described = log.description
+    lines = [f"session_gap = {_value(described.session_gap)}"]
     for name, (example, meaning) in _OPTIONAL.items():
-        value = getattr(told, name)
+        value = getattr(described, name)
         is_set = bool(value) or (value is False and name in ("local_epochs", "day_first", "merge_ids"))
         lines.append(f"{name} = {_value(value)}" if is_set else f"# {name} = {_value(example)}  # {meaning}")
     return lines
@@ -79,9 +79,9 @@ def _fields(log: EventLog) -> list[str]:
 
 
 def _tables(log: EventLog) -> list[list[str]]:
-    told = log.description
-    kinds = ["[kinds]  # to overrule a field's kind: number, category, list, clock or ignore", *_pairs(told.kinds)]
-    words = [[f"[dictionary.{_value(name)}]", *_pairs(pairs)] for name, pairs in told.dictionary.items()]
+    described = log.description
+    kinds = ["[kinds]  # to overrule a field's kind: number, category, list, clock or ignore", *_pairs(described.kinds)]
+    words = [[f"[dictionary.{_value(name)}]", *_pairs(pairs)] for name, pairs in described.dictionary.items()]
     example = ["# Identifiers to words, one table a field. [dictionary.event] renames events."]
     return [kinds, *(words or [[*example, "# [dictionary.item]", '# 101 = "hammer"']])]
 

@@ -5,14 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
-from paperkit.events.cells import spelt
-from paperkit.events.identities import ANONYMOUS
-from paperkit.events.partitions import piles_of
-from paperkit.events.sources import limits
-from paperkit.events.stages import EVENT_ID, KEYS, ORDER
+from paperkit.events.partitions import buckets_of
+from paperkit.readers.cells import as_text
+from paperkit.readers.containers import limits
+from paperkit.readers.names import ANONYMOUS, DEPTH, EVENT_ID, KEY, KEYS, ORDER, PARENT, VALUE
 
-KEY, VALUE = " key", " value"  # of a row that holds one parameter
-DEPTH, PARENT = " depth", " parent"  # of a row that holds a part
 _EVENT, _LOOSE, _TURN = " first row", " stands alone", " turn"
 
 
@@ -28,8 +25,8 @@ def fold_parameters(rows: pl.LazyFrame, name_of: Callable[[str], str], scratch: 
     opens = pl.any_horizontal(pl.col(*ids, "time").is_not_null())
     rows = rows.with_columns(pl.when(opens).then("row").forward_fill().fill_null(pl.col("row")).alias(_EVENT))
     owner = pl.when(opens).then(pl.coalesce(ids).hash()).forward_fill().fill_null(0)
-    piles = piles_of(rows, owner, scratch / "rows of parameters")
-    return _written((_with_parameters(pile, same, fields) for pile in piles), scratch / "parameters")
+    buckets = buckets_of(rows, owner, scratch / "rows of parameters")
+    return _written((_with_parameters(bucket, same, fields) for bucket in buckets), scratch / "parameters")
 
 
 def fold_parts(rows: pl.LazyFrame, scratch: Path) -> pl.LazyFrame:
@@ -39,8 +36,10 @@ def fold_parts(rows: pl.LazyFrame, scratch: Path) -> pl.LazyFrame:
     filled = rows.select(pl.col("row", *names).filter(~is_part).count()).collect().row(0, named=True)
     lists = [name for name in names if not filled[name]]
     same = ["player", PARENT] if PARENT in schema else ["player", "time", "event"]
-    piles = piles_of(rows, pl.col("player").hash(), scratch / "rows of parts")
-    return _unwrapped(_written((_with_parts(pile, same, is_part, lists) for pile in piles), scratch / "parts"), lists)
+    buckets = buckets_of(rows, pl.col("player").hash(), scratch / "rows of parts")
+    return _unwrapped(
+        _written((_with_parts(bucket, same, is_part, lists) for bucket in buckets), scratch / "parts"), lists
+    )
 
 
 def _with_parameters(rows: pl.DataFrame, same: list[str], fields: dict[str, str]) -> pl.DataFrame:
@@ -55,7 +54,7 @@ def _with_parameters(rows: pl.DataFrame, same: list[str], fields: dict[str, str]
     wide = values.pivot(KEY, on_columns=names, index=_EVENT, values=VALUE, aggregate_function="first")
     both = events.join(wide, on=_EVENT, how="left", suffix=VALUE, maintain_order="left")
     twice = [name for name in names if name in events.columns]  # other files have them as columns
-    merged = (pl.coalesce(spelt(pl.col(name), events.schema[name]), name + VALUE).alias(name) for name in twice)
+    merged = (pl.coalesce(as_text(pl.col(name), events.schema[name]), name + VALUE).alias(name) for name in twice)
     return both.with_columns(merged).drop(_EVENT, *(name + VALUE for name in twice))
 
 
@@ -64,7 +63,7 @@ def _with_parts(rows: pl.DataFrame, same: list[str], is_part: pl.Expr, lists: li
     main = pl.when(~is_part).then("row")
     event = pl.coalesce(main.forward_fill(), main.backward_fill(), pl.col("row").first()).over(same)
     rows = rows.sort("row").with_columns(event.alias(_EVENT)).sort(is_part, maintain_order=True)
-    own = (spelt(pl.col(name), rows.schema[name]).drop_nulls().alias(name) for name in lists)
+    own = (as_text(pl.col(name), rows.schema[name]).drop_nulls().alias(name) for name in lists)
     shared = pl.exclude(_EVENT, *lists).drop_nulls().first()
     return rows.group_by(_EVENT).agg(shared, *own).sort("row").select(pl.exclude(_EVENT, DEPTH, PARENT))
 

@@ -3,16 +3,15 @@
 import polars as pl
 
 from paperkit.errors import counted
-from paperkit.events.journal import Journal
+from paperkit.readers.names import ALIASES, ANONYMOUS, LINKS, OTHER_IDS, PERSON
+from paperkit.readers.read_report import ReadReport
 
-# Columns of the joined rows, each followed by its rank. `layouts.toml` explains them.
-LINKS, ANONYMOUS, ALIASES, PERSON = _OTHER_IDS = " links", " anonymous", " aliases", " person"
 _PLAYER, _OWNER = pl.col("player"), " owner of the id"
 
 
-def without_zero(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
+def without_zero(rows: pl.LazyFrame, read_report: ReadReport) -> pl.LazyFrame:
     """The id 0 is someone's where a column's ids count from there, and otherwise the column's default."""
-    names = ["player", *_columns(rows, *_OTHER_IDS)]
+    names = ["player", *_columns(rows, *OTHER_IDS)]
     has_zero = rows.select((pl.col(names) == "0").any()).collect().row(0, named=True)
     defaults = []
     for name in (name for name in names if has_zero[name]):
@@ -21,15 +20,15 @@ def without_zero(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
             defaults.append(name)
     if not defaults:
         return rows
-    journal.note("The id '0' is unlike all the others, so it counts as no player.")
+    read_report.note("The id '0' is unlike all the others, so it counts as no player.")
     return rows.with_columns(pl.col(defaults).replace("0", None))
 
 
 def has_links(rows: pl.LazyFrame) -> bool:
-    return bool(_columns(rows, *_OTHER_IDS))
+    return bool(_columns(rows, *OTHER_IDS))
 
 
-def link_players(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
+def link_players(rows: pl.LazyFrame, read_report: ReadReport) -> pl.LazyFrame:
     """The rows with their final `player`, and without the other ids."""
     moved = 0
     for name in _columns(rows, LINKS, ANONYMOUS):
@@ -51,8 +50,8 @@ def link_players(rows: pl.LazyFrame, journal: Journal) -> pl.LazyFrame:
         moved += int(rows.select(_PLAYER.is_in(renamed["player"].implode()).sum()).collect().item())
         rows = rows.with_columns(_PLAYER.replace(renamed["player"], renamed[_OWNER]))
     if moved:
-        journal.note(f"{counted(moved, 'row')} with another id went to the player whom the file links that id to.")
-    return rows.drop(_columns(rows, *_OTHER_IDS))
+        read_report.note(f"{counted(moved, 'row')} with another id went to the player whom the file links that id to.")
+    return rows.drop(_columns(rows, *OTHER_IDS))
 
 
 def _columns(rows: pl.LazyFrame, *kinds: str) -> list[str]:

@@ -10,97 +10,105 @@ import polars as pl
 
 from paperkit.errors import ColumnError, PaperkitError, listing
 from paperkit.events import stages
-from paperkit.events.cells import as_text
-from paperkit.events.census import OWNER
-from paperkit.events.columns import Roles
 from paperkit.events.coverage import find_coverage
-from paperkit.events.description import advice
-from paperkit.events.event_types import as_stored, check_events, passive_events
-from paperkit.events.fields import MODELLED, Field, infer_fields
-from paperkit.events.folding import DEPTH, KEY, fold_parameters, fold_parts
-from paperkit.events.guessing import guess_columns
-from paperkit.events.hindsight import without_hindsight
+from paperkit.events.folding import fold_parameters, fold_parts
 from paperkit.events.identities import has_links, link_players, without_zero
-from paperkit.events.joining import Joined, join_tables
-from paperkit.events.journal import Journal
-from paperkit.events.keys import NOT_A_PLAYER
-from paperkit.events.names import FILE, words
-from paperkit.events.partitions import deal, write_partitions
+from paperkit.events.partitions import partition_by_player, write_partitions
 from paperkit.events.repeats import mark_overlaps
-from paperkit.events.respellings import merge_spellings
-from paperkit.events.sources.tables import Table
 from paperkit.events.splits import draws
-from paperkit.events.time_checks import WRITTEN, check_finest_clock, check_times, find_clock, newest_first
-from paperkit.events.times import Clock
+from paperkit.readers.cells import normalised_text
+from paperkit.readers.columns import Roles
+from paperkit.readers.containers.tables import Table
+from paperkit.readers.description import advice
+from paperkit.readers.event_types import as_stored, check_events, passive_events
+from paperkit.readers.fields import MODELLED, Field, infer_fields
+from paperkit.readers.guessing import guess_columns
+from paperkit.readers.hindsight import without_hindsight
+from paperkit.readers.joining import Joined, join_tables
+from paperkit.readers.keys import NOT_A_PLAYER
+from paperkit.readers.names import DEPTH, FILE, FROM_BELOW, KEY, KEYS, words
+from paperkit.readers.profiling import OWNER
+from paperkit.readers.read_report import ReadReport
+from paperkit.readers.respellings import merge_spellings
+from paperkit.readers.time_checks import WRITTEN, check_finest_clock, check_times, find_time_parser, newest_first
+from paperkit.readers.times import TimeParser
 
 _FEW = 3  # events with no time, which even a tiny log may have
 _ENVIRONMENT = re.compile(r"(^|_)env(ironment)?(_name)?$")
 
 
-def ingest(tables: list[Table], label: str, journal: Journal, folder: Path, scratch: Path) -> dict[str, Any]:
+def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Path, scratch: Path) -> dict[str, Any]:
     """Writes the events, and returns the report and the fields."""
-    told = journal.description
+    described = read_report.description
     if not any(table.height for table in tables):
-        raise _nothing_in(label, tables, journal)
-    joined = join_tables(tables, journal)
-    columns, broken_before = joined.columns, journal.broken_lines
+        raise _nothing_in(label, tables, read_report)
+    joined = join_tables(tables, read_report)
+    columns, broken_before = joined.columns, read_report.broken_lines
     main, time_column = joined.roles[0], columns["time"][0]
-    clock = find_clock(joined.rows, time_column, journal, main.layout.local_epochs)
-    rows = _with_times(joined.rows, clock, scratch, is_cheap=len(tables) == 1)
+    parser = find_time_parser(joined.rows, time_column, read_report, main.layout.local_epochs)
+    rows = _with_times(joined.rows, parser, scratch, is_cheap=len(tables) == 1)
     total = _height(rows) + broken_before
     rows = _one_row_an_event(rows, joined, scratch)
     folded = total - broken_before - _height(rows)
-    rows = without_zero(rows, journal)
+    rows = without_zero(rows, read_report)
     if has_links(rows):
-        rows = _written_down(link_players(rows, journal), scratch / "linked.parquet")
+        rows = _written_down(link_players(rows, read_report), scratch / "linked.parquet")
     identified, dropped = _identified(rows)
-    identified = check_times(identified, time_column, clock, journal)
-    _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, journal)
-    identified, counted = _in_one_spelling(identified, journal)
+    identified = check_times(identified, time_column, parser, read_report)
+    _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, read_report)
+    identified, counted = _in_one_spelling(identified, read_report)
 
     event_counts = dict(counted.group_by("event").agg(pl.sum("len")).sort("event").rows())
-    check_events(list(event_counts), label, journal)
-    passive = passive_events(list(event_counts), joined, journal)
-    coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, journal)
-    retained = stages.retain_events(identified, told.events)
-    sizes = stages.retain_events(counted.lazy(), told.events).group_by("player").agg(pl.sum("len")).collect()
+    check_events(list(event_counts), label, read_report)
+    passive = passive_events(list(event_counts), joined, read_report)
+    coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, read_report)
+    retained = stages.retain_events(identified, described.events)
+    sizes = stages.retain_events(counted.lazy(), described.events).group_by("player").agg(pl.sum("len")).collect()
     if sizes.is_empty():
         raise PaperkitError(f"{label} has no events with a player in {listing(columns['player'])}. Check the export.")
-    names = [name for name in rows.collect_schema() if name not in stages.KEYS and not name.startswith(" ")]
+    names = [name for name in rows.collect_schema() if name not in KEYS and not name.startswith(" ")]
     owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
-    fields = without_hindsight(retained, infer_fields(owned, names, joined.envelope, clock, journal), told.asked_for)
-    _check_environments(retained, fields, journal)
+    fields = without_hindsight(
+        retained, infer_fields(owned, names, joined.envelope, parser, read_report), described.asked_for
+    )
+    _check_environments(retained, fields, read_report)
     if len(tables) > 1:
         compared = [field.column for field in fields if field.kind in MODELLED and field.item is None]
-        retained = mark_overlaps(retained, total, compared, journal)
+        retained = mark_overlaps(retained, total, compared, read_report)
     if backwards := newest_first(identified, len(tables) == 1):
-        journal.note(f"The newest events come first in {listing(backwards, 3)}, so ties are read from the bottom up.")
+        read_report.note(
+            f"The newest events come first in {listing(backwards, 3)}, so ties are read from the bottom up."
+        )
         place = pl.when(pl.col(FILE).is_in(backwards)).then(-pl.col("row").cast(pl.Int64))
-        retained = retained.with_columns(place.alias(stages.FROM_BELOW))
-    piles = deal(stages.drop_fields(retained, fields), sizes, scratch)
-    events = [stages.convert_values(pile, fields, told.dictionary) for pile in piles]
-    if not told.time:
+        retained = retained.with_columns(place.alias(FROM_BELOW))
+    buckets = partition_by_player(stages.drop_fields(retained, fields), sizes, scratch)
+    events = [stages.convert_values(bucket, fields, described.dictionary) for bucket in buckets]
+    if not described.time:
         clocks = [field.name for field in fields if field.kind == "clock"]
         check_finest_clock(pl.concat(events), clocks, time_column, label)
-    passive = as_stored(passive, list(event_counts), told)
-    players, counts, left_out = write_partitions(events, told.gap, passive, folder)
+    passive = as_stored(passive, list(event_counts), described)
+    players, counts, left_out = write_partitions(events, described.gap, passive, folder)
     if players.is_empty():
         raise PaperkitError(f"The time column {time_column!r} of {label} is empty. Name another column.")
     _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, fields, folder)
 
     dropped |= {
         "part of an event on another row": folded,
-        "a broken line": journal.broken_lines,
+        "a broken line": read_report.broken_lines,
         "not among the events to keep": sum(event_counts.values()) - int(sizes["len"].sum()),
         "delivered again": counts["redelivered"],
         "no time in any of the player's rows": counts["never timed"],
     }
-    report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, journal)
+    report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report)
     report |= {"event_counts": dict(Counter(event_counts) - left_out), "passive_events": passive}
-    report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": clock.local_epochs}
-    is_text = not journal.text_columns.isdisjoint(columns["player"])
+    report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": parser.local_epochs}
+    is_text = not read_report.text_columns.isdisjoint(columns["player"])
     is_whole = (players["player"].cast(pl.Int64, strict=False).cast(pl.String)).eq_missing(players["player"]).all()
-    report |= {"coverage": coverage.to_dict(), "integer_ids": is_whole and not is_text, "day_first": journal.day_first}
+    report |= {
+        "coverage": coverage.to_dict(),
+        "integer_ids": is_whole and not is_text,
+        "day_first": read_report.day_first,
+    }
     return {"report": report, "fields": [asdict(field) for field in fields]}
 
 
@@ -114,35 +122,35 @@ def _of_tables(joined: Joined) -> dict[str, Any]:
     }
 
 
-def _of_rows(dropped: dict[str, int], counts: Counter[str], journal: Journal) -> dict[str, Any]:
+def _of_rows(dropped: dict[str, int], counts: Counter[str], read_report: ReadReport) -> dict[str, Any]:
     return {
         "dropped": {reason: count for reason, count in dropped.items() if count},
         "events_without_time": counts["untimed"],
         "identical_rows": counts["identical"],
         "out_of_order": counts["backwards"] / max(1, counts["pairs"]),
-        "encodings": sorted(journal.encodings),
-        "skipped_lines": dict(journal.skipped_lines),
-        "skipped_files": journal.skipped_files,
-        "notes": journal.notes,
-        "repairs": journal.repairs,
+        "encodings": sorted(read_report.encodings),
+        "skipped_lines": dict(read_report.skipped_lines),
+        "skipped_files": read_report.skipped_files,
+        "notes": read_report.notes,
+        "repairs": read_report.repairs,
     }
 
 
-def _nothing_in(label: str, tables: list[Table], journal: Journal) -> PaperkitError:
-    if journal.broken_lines:
-        return PaperkitError(f"{label} has no events: all its lines are broken. {journal.notes[-1]}")
+def _nothing_in(label: str, tables: list[Table], read_report: ReadReport) -> PaperkitError:
+    if read_report.broken_lines:
+        return PaperkitError(f"{label} has no events: all its lines are broken. {read_report.notes[-1]}")
     if tables:
         return PaperkitError(f"{label} has no events: it is empty but for a header. Export it again.")
-    skipped = "; ".join(f"{name}: {reason}" for name, reason in list(journal.skipped_files.items())[:5])
-    if set(journal.skipped_files.values()) <= {"empty"}:
+    skipped = "; ".join(f"{name}: {reason}" for name, reason in list(read_report.skipped_files.items())[:5])
+    if set(read_report.skipped_files.values()) <= {"empty"}:
         return PaperkitError(f"{label} is empty. Export it again.")
     return PaperkitError(f"There are no log files in {label} ({skipped}).")
 
 
-def _with_times(rows: pl.LazyFrame, clock: Clock, scratch: Path, is_cheap: bool) -> pl.LazyFrame:
+def _with_times(rows: pl.LazyFrame, parser: TimeParser, scratch: Path, is_cheap: bool) -> pl.LazyFrame:
     """Many passes follow, so parsed times and joined tables are written down once."""
     dtype = rows.collect_schema()[WRITTEN]
-    rows = rows.with_row_index("row").with_columns(time=clock.read(pl.col(WRITTEN), dtype))
+    rows = rows.with_row_index("row").with_columns(time=parser.read(pl.col(WRITTEN), dtype))
     return rows if is_cheap and dtype.is_temporal() else _written_down(rows, scratch / "joined.parquet")
 
 
@@ -170,18 +178,18 @@ def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
     return rows.filter(~nobody) if count else rows, {"no player": count}
 
 
-def _in_one_spelling(rows: pl.LazyFrame, journal: Journal) -> tuple[pl.LazyFrame, pl.DataFrame]:
+def _in_one_spelling(rows: pl.LazyFrame, read_report: ReadReport) -> tuple[pl.LazyFrame, pl.DataFrame]:
     """And the `len` of each `player` and `event`."""
     counted, merged = rows.group_by("player", "event").len().collect(), rows
     for column in ("player", "event"):
-        merged = merge_spellings(merged, counted.select(column).unique(), journal)
+        merged = merge_spellings(merged, counted.select(column).unique(), read_report)
     return merged, counted if merged is rows else merged.group_by("player", "event").len().collect()
 
 
-def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, journal: Journal) -> None:
+def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, read_report: ReadReport) -> None:
     """An event with no time borrows its neighbour's, which is no basis for most of a log."""
     count, timed = rows.select(pl.len(), pl.col("time").count()).collect().row(0)
-    if count - timed > max(_FEW, timed) and not journal.description.skip_broken:
+    if count - timed > max(_FEW, timed) and not read_report.description.skip_broken:
         raise ColumnError(
             f"Only {timed:,} of {count:,} events have a time in column {roles['time'][0]!r}. Name another column, or "
             f"{advice('skip_broken')} to give the rest their neighbours' times.",
@@ -189,12 +197,12 @@ def _check_mostly_timed(rows: pl.LazyFrame, table: Table, roles: Roles, journal:
         )
 
 
-def _check_environments(rows: pl.LazyFrame, fields: list[Field], journal: Journal) -> None:
+def _check_environments(rows: pl.LazyFrame, fields: list[Field], read_report: ReadReport) -> None:
     for name in (field.column for field in fields if _ENVIRONMENT.search(words(field.column))):
-        cell = as_text(pl.col(name), rows.collect_schema()[name])
+        cell = normalised_text(pl.col(name), rows.collect_schema()[name])
         found = rows.select(cell.drop_nulls().unique().sort()).collect().to_series()
         if len(found) > 1 and found.str.contains("(?i)^(prod|live|dev|stag|test|sandbox|qa)").any():
-            journal.repair(
+            read_report.repair(
                 f"The log mixes {len(found)} environments, {listing(found, 5)}, and all are read. If some hold "
                 "testers' play, export only the live one."
             )

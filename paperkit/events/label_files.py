@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, TypeAlias
 import polars as pl
 
 from paperkit.errors import PaperkitError, listing
-from paperkit.events.cells import as_id, as_text, filled
-from paperkit.events.description import Description
-from paperkit.events.journal import Journal
-from paperkit.events.keys import player_ids
-from paperkit.events.names import FILE, LINE, USUAL, matches
-from paperkit.events.numbers import CONVENTION, as_number
-from paperkit.events.sources.frames import as_polars
-from paperkit.events.sources.tables import Table, TableReader
-from paperkit.events.time_checks import WRITTEN, find_clock
-from paperkit.events.times import PLAUSIBLE
+from paperkit.readers.cells import CONVENTION, as_id, as_number, filled, normalised_text
+from paperkit.readers.containers.frames import as_polars
+from paperkit.readers.containers.tables import Table, TableReader
+from paperkit.readers.description import Description
+from paperkit.readers.keys import player_ids
+from paperkit.readers.names import FILE, LINE, USUAL, matches
+from paperkit.readers.read_report import ReadReport
+from paperkit.readers.time_checks import WRITTEN, find_time_parser
+from paperkit.readers.times import PLAUSIBLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,16 +33,16 @@ def read_labels(source: LabelSource, log: "EventLog") -> tuple[pl.DataFrame, lis
 
     And notes on the rows that were left out. Times and numbers follow the settings that `log` was read with.
     """
-    told = log.description
-    spelling = Description(timezone=told.timezone, day_first=told.day_first, decimal=told.decimal)
-    journal = Journal(replace(spelling, local_epochs=log.report["local_epochs"]))
+    described = log.description
+    spelling = Description(timezone=described.timezone, day_first=described.day_first, decimal=described.decimal)
+    read_report = ReadReport(replace(spelling, local_epochs=log.report["local_epochs"]))
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            tables = _tables(source, TableReader(Path(scratch), journal))
-            rows = pl.concat(_cells(table, log, journal) for table in tables)
+            tables = _tables(source, TableReader(Path(scratch), read_report))
+            rows = pl.concat(_cells(table, log, read_report) for table in tables)
         except pl.exceptions.PolarsError as error:
             raise PaperkitError(f"Cannot read the labels as one table: {str(error).splitlines()[0]}") from error
-    return _one_a_player(rows, journal), journal.notes
+    return _one_a_player(rows, read_report), read_report.notes
 
 
 def _tables(source: LabelSource, reader: TableReader) -> list[Table]:
@@ -60,7 +59,7 @@ def _tables(source: LabelSource, reader: TableReader) -> list[Table]:
     return [table for table in tables if matches(["label"], table.columns)] or tables[:1]  # a workbook's other sheets
 
 
-def _cells(table: Table, log: "EventLog", journal: Journal) -> pl.DataFrame:
+def _cells(table: Table, log: "EventLog", read_report: ReadReport) -> pl.DataFrame:
     own = log.report["columns"]["player"]
     player = matches(["player", *([own] if isinstance(own, str) else own), *USUAL["player"]], table.columns)
     label, cutoff = matches(["label"], table.columns), matches(_CUTOFFS, table.columns)
@@ -71,19 +70,19 @@ def _cells(table: Table, log: "EventLog", journal: Journal) -> pl.DataFrame:
         )
     cell, dtype = pl.col(label[0]), table.rows.collect_schema()[label[0]]
     columns = {
-        "player": player_ids(table, player[0], journal),
-        "text": as_text(cell, dtype),
-        "number": as_number(cell, dtype, _decimal(table, label[0], journal)),
+        "player": player_ids(table, player[0], read_report),
+        "text": normalised_text(cell, dtype),
+        "number": as_number(cell, dtype, _decimal(table, label[0], read_report)),
         FILE: pl.lit(table.name),
     }
     rows = table.rows.select(LINE, *(pl.col(name).alias(WRITTEN) for name in cutoff[:1]), **columns).collect()
     is_plain = pl.col("number").is_not_null() | pl.col("text").str.to_lowercase().is_in(["true", "false", "yes", "no"])
     if rows.select((is_plain | filled(pl.col("text")).is_null()).all()).item():
         rows = rows.with_columns(text=filled(pl.col("text")))  # among numbers or truths, NA is no class
-    return _with_cutoffs(rows, cutoff[0], journal) if cutoff else rows
+    return _with_cutoffs(rows, cutoff[0], read_report) if cutoff else rows
 
 
-def _decimal(table: Table, column: str, journal: Journal) -> str:
+def _decimal(table: Table, column: str, read_report: ReadReport) -> str:
     """What the other cells, or else the separator, say about a value such as 1,250."""
     text = as_id(pl.col(column), table.rows.collect_schema()[column])
     only = {
@@ -93,15 +92,15 @@ def _decimal(table: Table, column: str, journal: Journal) -> str:
     shown = table.rows.select(point=only["."].any(), comma=only[","].any()).collect().row(0)
     if shown[0] != shown[1]:
         return "." if shown[0] else ","
-    return journal.description.decimal or ("," if journal.saw_semicolons else ".")
+    return read_report.description.decimal or ("," if read_report.saw_semicolons else ".")
 
 
-def _with_cutoffs(rows: pl.DataFrame, column: str, journal: Journal) -> pl.DataFrame:
+def _with_cutoffs(rows: pl.DataFrame, column: str, read_report: ReadReport) -> pl.DataFrame:
     dtype = rows.schema[WRITTEN]
     if rows.select(as_id(pl.col(WRITTEN), dtype).is_null().all()).item():
-        journal.note(f"The column {column!r} of the labels is empty, so they are predicted from the whole log.")
+        read_report.note(f"The column {column!r} of the labels is empty, so they are predicted from the whole log.")
         return rows.drop(WRITTEN)
-    rows = rows.with_columns(cutoff=find_clock(rows.lazy(), column, journal).read(pl.col(WRITTEN), dtype))
+    rows = rows.with_columns(cutoff=find_time_parser(rows.lazy(), column, read_report).read(pl.col(WRITTEN), dtype))
     is_unread = ~pl.col("cutoff").is_between(*PLAUSIBLE).fill_null(False) & pl.col("text").is_not_null()
     for name, line, cell in rows.filter(is_unread).drop_nulls("player").select(FILE, LINE, WRITTEN).head(1).rows():
         raise PaperkitError(
@@ -111,10 +110,10 @@ def _with_cutoffs(rows: pl.DataFrame, column: str, journal: Journal) -> pl.DataF
     return rows.drop(WRITTEN)
 
 
-def _one_a_player(rows: pl.DataFrame, journal: Journal) -> pl.DataFrame:
+def _one_a_player(rows: pl.DataFrame, read_report: ReadReport) -> pl.DataFrame:
     for column, what in (("player", "player"), ("text", "label")):
         if empty := rows[column].null_count():
-            journal.note(f"Left out {empty:,} of {rows.height:,} rows of labels, which have no {what}.")
+            read_report.note(f"Left out {empty:,} of {rows.height:,} rows of labels, which have no {what}.")
         if (rows := rows.drop_nulls(column)).is_empty():
             raise PaperkitError(f"No row of the labels has a {what}. Fill that column in.")
     rows = rows.unique(pl.exclude(FILE, LINE), keep="first", maintain_order=True)

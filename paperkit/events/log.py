@@ -13,16 +13,15 @@ from paperkit import store
 from paperkit.errors import PaperkitError, listing
 from paperkit.events import display
 from paperkit.events.coverage import Coverage
-from paperkit.events.description import Description
-from paperkit.events.fields import Field, kinds_among
 from paperkit.events.label_files import read_labels
 from paperkit.events.moments import Moment, as_moment
-from paperkit.events.partitions import PLAYERS
-from paperkit.events.shelves import Shelf
-from paperkit.events.sources.frames import as_polars
+from paperkit.events.partitions import PLAYERS, PartitionIndex
 from paperkit.events.splits import draws
 from paperkit.events.stages import is_activity
-from paperkit.events.times import TIME
+from paperkit.readers.containers.frames import as_polars
+from paperkit.readers.description import Description
+from paperkit.readers.fields import Field, kinds_among
+from paperkit.readers.times import TIME
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,8 +49,8 @@ class EventLog:
         self._earlier_kinds: dict[str, str] = {}  # and read others as another kind
         players = pl.read_parquet(folder / PLAYERS, glob=False)
         self.players = players.drop("partition")
-        self._source = Shelf(folder, players.select("player", "partition"))
-        self._shelf = self._source  # a sample can have one of its own
+        self._source = PartitionIndex(folder, players.select("player", "partition"))
+        self._index = self._source  # a sample can have one of its own
         self._folder, self._reread = folder, reread
         self._cutoffs: pl.DataFrame | None = None
         self._starts: pl.DataFrame | None = None
@@ -145,11 +144,13 @@ class EventLog:
 
     def with_settings(self, settings: dict[str, Any]) -> "EventLog":
         """The same view of the source, read again with these settings of a description in place of its own."""
-        told = self.description.updated(settings)
+        described = self.description.updated(settings)
         whole = (
-            self._reread(settings | {"kinds": self._earlier_kinds | told.kinds}) if self._reread else copy.copy(self)
+            self._reread(settings | {"kinds": self._earlier_kinds | described.kinds})
+            if self._reread
+            else copy.copy(self)
         )
-        whole.description, whole._earlier_kinds = replace(whole.description, kinds=told.kinds), self._earlier_kinds
+        whole.description, whole._earlier_kinds = replace(whole.description, kinds=described.kinds), self._earlier_kinds
         whole.has_integer_ids &= self.has_integer_ids or not self.report["integer_ids"]
         view = whole.select(self.players["player"]) if self.is_view else whole
         view = view if self._cutoffs is None else view._before(self._cutoffs)
@@ -199,8 +200,8 @@ class EventLog:
         if drawn.height == self.players.height:
             return self
         view = self.select(drawn["player"])
-        if view._shelf.is_too_wide_for(drawn.height):
-            view._shelf = view._shelf.gathered(view.fingerprint, view.partitions())
+        if view._index.is_too_wide_for(drawn.height):
+            view._index = view._index.compacted(view.fingerprint, view.partitions())
         return view
 
     def outsized(self, events: int) -> list[str]:
@@ -262,15 +263,15 @@ class EventLog:
 
     def _parts(self) -> list[pl.LazyFrame]:
         if not self.is_view:
-            return self._shelf.files()
+            return self._index.files()
         wanted, player, parts = self.players.select("player"), pl.col("player"), []
         limits = {name: cut for name, cut in (("before", self._cutoffs), ("since", self._starts)) if cut is not None}
         for name, cutoffs in limits.items():
             wanted = wanted.join(cutoffs.rename({"cutoff": name}), on="player")
-        for part, own in self._shelf.holding(wanted):
+        for part, own in self._index.holding(wanted):
             part = part.filter(player.is_in(own["player"].implode()))
             for name in limits:
                 limit = player.replace_strict(own["player"], own[name], default=None)
                 part = part.filter(pl.col("time") < limit if name == "before" else pl.col("time") >= limit)
             parts.append(part.filter(self.is_play) if self._only_play else part)
-        return parts or [self._shelf.files()[0].clear()]
+        return parts or [self._index.files()[0].clear()]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from paperkit.errors import PaperkitError
-from paperkit.events.times import Clock
+from paperkit.readers.times import TimeParser
 
 if TYPE_CHECKING:
     from paperkit.events.log import EventLog
@@ -17,28 +17,28 @@ INSTANT = timedelta(microseconds=1)  # the step of a log's times
 
 def as_moment(value: Moment, log: "EventLog", name: str) -> datetime:
     """In UTC. One with no zone is read as the log's times were."""
-    told, cell = log.description, pl.Series("cell", [value.isoformat() if isinstance(value, date) else str(value)])
-    ways = (True, False) if told.day_first is None else (told.day_first,)
-    clocks = (Clock(None, day_first, told.timezone, log.report["local_epochs"]) for day_first in ways)
-    readings = (cell.to_frame().select(clock.read(pl.col("cell"), cell.dtype)).item() for clock in clocks)
+    described, cell = log.description, pl.Series("cell", [value.isoformat() if isinstance(value, date) else str(value)])
+    ways = (True, False) if described.day_first is None else (described.day_first,)
+    parsers = (TimeParser(None, day_first, described.timezone, log.report["local_epochs"]) for day_first in ways)
+    readings = (cell.to_frame().select(parser.read(pl.col("cell"), cell.dtype)).item() for parser in parsers)
     found: set[datetime] = set(readings) - {None}
     if len(found) != 1:
         raise PaperkitError(f'{name} must be a time such as "2024-03-31" or "2024-03-31 18:00", and is {value!r:.80}.')
     return found.pop()
 
 
-def spell_moment(moment: datetime) -> str:
+def format_moment(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
-def spell_length(length: timedelta) -> str:
+def format_duration(length: timedelta) -> str:
     units = {"day": 86400, "hour": 3600, "minute": 60}
     unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
     count = length.total_seconds() / seconds
     return f"{count:g} {unit}{'s' * (count != 1)}"
 
 
-def spell_roughly(length: timedelta) -> str:
+def format_roughly(length: timedelta) -> str:
     unit = next(
         (
             unit
@@ -47,7 +47,7 @@ def spell_roughly(length: timedelta) -> str:
         ),
         timedelta(minutes=1),
     )
-    return spell_length(max(1, round(length / unit)) * unit)
+    return format_duration(max(1, round(length / unit)) * unit)
 
 
 def latest_known(log: "EventLog") -> datetime:
@@ -62,10 +62,13 @@ def up_to(log: "EventLog", as_of: Moment | None) -> tuple["EventLog", datetime]:
     moment = as_moment(as_of, log, "The time to predict from")
     if moment > latest_known(log):
         raise PaperkitError(
-            f"The log ends at {spell_moment(log.end())}, and cannot tell who was absent until {spell_moment(moment)}. "
-            "Add the later days, or predict from the log's end by leaving out --as-of (as_of=)."
+            f"The log ends at {format_moment(log.end())}, and cannot tell who was absent until "
+            f"{format_moment(moment)}. Add the later days, or predict from the log's end by leaving out --as-of "
+            "(as_of=)."
         )
     view = log._before(moment)
     if view.players.is_empty():
-        raise PaperkitError(f"The log has no events before {spell_moment(moment)}. It starts {log.summary()['start']}.")
+        raise PaperkitError(
+            f"The log has no events before {format_moment(moment)}. It starts {log.summary()['start']}."
+        )
     return view, view.end()

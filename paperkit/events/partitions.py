@@ -1,23 +1,27 @@
-"""Events to sorted Parquet files of whole players, with counts of what only a player's rows together can show."""
+"""Partitions: sorted Parquet files of whole players. Writing them, and finding the one that holds a player."""
 
 import math
 import shutil
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Self, TypeVar
 
 import polars as pl
 
-from paperkit.events.overlap import overlapped
+from paperkit import store
 from paperkit.events.repeats import without_repeats
 from paperkit.events.splits import draws
-from paperkit.events.stages import CARRIED, EVENT_ID, FROM_BELOW, NAME, ORDER, group_and_sort
+from paperkit.events.stages import group_and_sort
+from paperkit.readers.names import CARRIED, EVENT_ID, FROM_BELOW, NAME, ORDER
 
 ROWS = 500_000
 _CELLS = 64 * ROWS  # so that a very wide log has smaller partitions
 _MOST_OPEN = 32  # polars holds tens of megabytes for each file that it is writing
-_HEAP = " heap"  # no column of a log starts with a space
+_GROUP = " group"  # no column of a log starts with a space
 _CARRIED = pl.selectors.starts_with(*CARRIED)
 PLAYERS = "players.parquet"
 
@@ -26,29 +30,33 @@ def rows_for(columns: int) -> float:
     return min(ROWS, _CELLS / columns)
 
 
-def deal(rows: pl.LazyFrame, sizes: pl.DataFrame, scratch: Path) -> list[pl.LazyFrame]:
-    """The rows in piles of whole players. `sizes` has each `player` and their `len`."""
+def partition_by_player(rows: pl.LazyFrame, sizes: pl.DataFrame, scratch: Path) -> list[pl.LazyFrame]:
+    """The rows in buckets of whole players. `sizes` has each `player` and their `len`."""
     count = math.ceil(int(sizes["len"].sum()) / rows_for(len(rows.collect_schema())))
-    homes = (draws(sizes["player"], "partition") * count).astype("int64")
-    placed = rows.join(sizes.select("player", partition=homes).lazy(), on="player", how="left", maintain_order="left")
-    return _dealt(placed, count, scratch)
+    locations = (draws(sizes["player"], "partition") * count).astype("int64")
+    placed = rows.join(
+        sizes.select("player", partition=locations).lazy(), on="player", how="left", maintain_order="left"
+    )
+    return _bucketed(placed, count, scratch)
 
 
-def piles_of(rows: pl.LazyFrame, owner: pl.Expr, scratch: Path) -> Iterator[pl.DataFrame]:
+def buckets_of(rows: pl.LazyFrame, owner: pl.Expr, scratch: Path) -> Iterator[pl.DataFrame]:
     """The rows in frames that fit in memory. Those with the same `owner`, which is a hash, stay together."""
     count = math.ceil(int(rows.select(pl.len()).collect().item()) / rows_for(len(rows.collect_schema())))
-    return (pile.collect() for pile in _dealt(rows.with_columns(partition=owner % count), count, scratch))
+    return (bucket.collect() for bucket in _bucketed(rows.with_columns(partition=owner % count), count, scratch))
 
 
-def _dealt(placed: pl.LazyFrame, count: int, scratch: Path) -> list[pl.LazyFrame]:
+def _bucketed(placed: pl.LazyFrame, count: int, scratch: Path) -> list[pl.LazyFrame]:
     if count <= _MOST_OPEN:
-        _split(placed, "partition", scratch / "piles")
+        _split(placed, "partition", scratch / "buckets")
     else:  # in two passes, each with few files open
-        _split(placed.with_columns(pl.col("partition").mod(math.isqrt(count)).alias(_HEAP)), _HEAP, scratch / "heaps")
-        for heap in sorted((scratch / "heaps").iterdir()):
-            _split(_scan(heap), "partition", scratch / "piles")
-            shutil.rmtree(heap)
-    return [_scan(pile) for pile in sorted((scratch / "piles").iterdir())]
+        _split(
+            placed.with_columns(pl.col("partition").mod(math.isqrt(count)).alias(_GROUP)), _GROUP, scratch / "groups"
+        )
+        for group in sorted((scratch / "groups").iterdir()):
+            _split(_scan(group), "partition", scratch / "buckets")
+            shutil.rmtree(group)
+    return [_scan(bucket) for bucket in sorted((scratch / "buckets").iterdir())]
 
 
 def _split(rows: pl.LazyFrame, key: str, folder: Path) -> None:
@@ -60,13 +68,13 @@ def _scan(folder: Path) -> pl.LazyFrame:
 
 
 def write_partitions(
-    piles: list[pl.LazyFrame], gap: timedelta, passive: Sequence[str], folder: Path
+    buckets: list[pl.LazyFrame], gap: timedelta, passive: Sequence[str], folder: Path
 ) -> tuple[pl.DataFrame, Counter[str], Counter[str]]:
-    """Sorts and writes each pile. Returns the players, the counts, and the rows that were left out, by event."""
+    """Sorts and writes each bucket. Returns the players, the counts, and the rows that were left out, by event."""
 
     def write(number: int) -> tuple[pl.DataFrame, Counter[str], Counter[str]]:
         counts: Counter[str] = Counter()
-        rows = piles[number].collect()
+        rows = buckets[number].collect()
         ordered, name = _order(rows, gap, passive, counts), NAME if NAME in rows else "event"
         gone = _tally(rows[name]) - _tally(ordered[name]) if ordered.height < rows.height else Counter()
         events = ordered.drop(_CARRIED)
@@ -74,7 +82,7 @@ def write_partitions(
         players = events.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
         return players.with_columns(partition=number), counts, gone
 
-    players, counts, gone = zip(*overlapped(write, range(len(piles))), strict=True)
+    players, counts, gone = zip(*overlapped(write, range(len(buckets))), strict=True)
     table = pl.concat(players).cast({"events": pl.Int64, "sessions": pl.Int64}).sort("player")
     table.write_parquet(folder / PLAYERS)
     return table, sum(counts, Counter()), sum(gone, Counter())
@@ -86,11 +94,11 @@ def _tally(names: pl.Series) -> Counter[str]:
 
 def copy_partitions(frames: Iterable[pl.DataFrame], folder: Path) -> pl.DataFrame:
     """Writes frames of whole players that are sorted already. Returns each `player`'s `partition`."""
-    homes = []
+    locations = []
     for number, events in enumerate(frames):
         _write_partition(events, folder, number)
-        homes.append(events.select(pl.col("player").unique(maintain_order=True), partition=number))
-    return pl.concat(homes)
+        locations.append(events.select(pl.col("player").unique(maintain_order=True), partition=number))
+    return pl.concat(locations)
 
 
 def _write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
@@ -120,3 +128,63 @@ def _renumbered(rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     ranks = (pl.when(pl.col("time").is_not_null()).then(name) for name in orders)
     return rows.sort("player", "time", *ranks, "row").with_columns(rows.sort("player", "time", "row")["row"])
+
+
+_MANY_FILES = 16
+
+
+@dataclass(frozen=True)
+class PartitionIndex:
+    """A log's files, and which of them holds each player."""
+
+    folder: Path
+    locations: pl.DataFrame  # `player` and `partition`
+
+    def files(self) -> list[pl.LazyFrame]:
+        return [pl.scan_parquet(path, glob=False) for path in sorted(self.folder.glob("part-*.parquet"))]
+
+    def holding(self, players: pl.DataFrame) -> Iterator[tuple[pl.LazyFrame, pl.DataFrame]]:
+        """Each file that has any of these players, with their rows of the table. So no file is matched against all."""
+        files, placed = self.files(), players.join(self.locations, on="player").sort("partition", maintain_order=True)
+        return ((files[own["partition"][0]], own) for own in placed.partition_by("partition"))
+
+    def is_too_wide_for(self, players: int) -> bool:
+        """Whether each pass over so few players would mostly read the others."""
+        return len(self.files()) > _MANY_FILES and 0 < players < self.locations.height / 4
+
+    def compacted(self, key: str, frames: Iterable[pl.DataFrame]) -> Self:
+        """The index of a stored copy of just these frames of whole players, joined into files of the usual size."""
+
+        def build(folder: Path) -> None:
+            ordered = (events.sort("player", maintain_order=True) for events in _joined(frames))
+            copy_partitions(ordered, folder).write_parquet(folder / PLAYERS)
+
+        folder = store.entry(f"cache/samples/{store.digest(self.folder.name, key)}", build)
+        return type(self)(folder, pl.read_parquet(folder / PLAYERS, glob=False))
+
+
+def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    bucket: list[pl.DataFrame] = []
+    for frame in frames:
+        if bucket and sum(map(len, bucket)) + frame.height > rows_for(frame.width):
+            yield pl.concat(bucket)
+            bucket = []
+        bucket.append(frame)
+    yield pl.concat(bucket)
+
+
+A = TypeVar("A")
+B = TypeVar("B")
+_AT_ONCE = 2
+
+
+def overlapped(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """As `map`. Unlike an executor's own, it holds only a few results, so memory does not grow with the log."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        running: deque[Future[B]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > _AT_ONCE:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -15,19 +15,18 @@ import polars as pl
 from paperkit import store
 from paperkit.code_keys import Code
 from paperkit.errors import ColumnError, PaperkitError, SettingError, notify
-from paperkit.events.description import Description, load_description
 from paperkit.events.ingestion import ingest
-from paperkit.events.journal import Journal
 from paperkit.events.log import EventLog
-from paperkit.events.public import PUBLIC_LOGS, is_public
-from paperkit.events.sources.files import find_files, folder_columns
-from paperkit.events.sources.frames import as_polars
-from paperkit.events.sources.tables import Table, TableReader
+from paperkit.readers.containers.files import find_files, folder_columns
+from paperkit.readers.containers.frames import as_polars
+from paperkit.readers.containers.tables import Table, TableReader
+from paperkit.readers.description import Description, load_description
+from paperkit.readers.public import PUBLIC_LOGS, is_public
+from paperkit.readers.read_report import ReadReport
 
 if TYPE_CHECKING:
     import pandas as pd
 
-READING_CODE = ("events/*.py", "events/*.toml", "events/sources/*.py")
 FLAGS = (  # the settings that a command takes
     *("player", "time", "event", "timezone", "local_epochs", "day_first", "time_format"),
     *("decimal", "encoding", "session_gap", "merge_ids", "skip_broken"),
@@ -129,19 +128,23 @@ def read_with(source: pl.DataFrame | Path | str, settings: dict[str, Any], overr
 
 
 def _folder(source: pl.DataFrame | Path | str, settings: dict[str, Any]) -> Path:
-    journal = Journal(Description().updated(settings))
+    read_report = ReadReport(Description().updated(settings))
     if isinstance(source, pl.DataFrame):
         frame = source
         hashes = frame.hash_rows().to_numpy().tobytes() if frame.width else b""
         content = store.digest(str(frame.schema), hashlib.sha256(hashes).hexdigest())
-        return _stored("the frame", content, journal, lambda reader: [*reader.from_frame("the frame", frame.lazy())])
+        return _stored(
+            "the frame", content, read_report, lambda reader: [*reader.from_frame("the frame", frame.lazy())]
+        )
     if isinstance(source, Path):
-        files = find_files(source, journal)
-        return _stored(source.name or str(source), _content(files), journal, lambda reader: reader.from_files(files))
+        files = find_files(source, read_report)
+        return _stored(
+            source.name or str(source), _content(files), read_report, lambda reader: reader.from_files(files)
+        )
     public = PUBLIC_LOGS[source]
-    journal = Journal(replace(journal.description, **(public.settings | settings)), notes=[public.credit])
+    read_report = ReadReport(replace(read_report.description, **(public.settings | settings)), notes=[public.credit])
     files = public.fetch()
-    return _stored(source, _content(files), journal, lambda reader: [*map(public.adapt, reader.from_files(files))])
+    return _stored(source, _content(files), read_report, lambda reader: [*map(public.adapt, reader.from_files(files))])
 
 
 def locate(source: str) -> tuple[Path | str, dict[str, Any]]:
@@ -161,18 +164,20 @@ def _content(files: dict[str, Path]) -> str:
     return store.digest(store.file_digest(files.values()), names, [*map(folder_columns, files.values())])
 
 
-def _stored(label: str, content: str, journal: Journal, read: Callable[[TableReader], list[Table]]) -> Path:
-    description = asdict(journal.description)
+def _stored(label: str, content: str, read_report: ReadReport, read: Callable[[TableReader], list[Table]]) -> Path:
+    description = asdict(read_report.description)
     fingerprint = store.digest(content, description)
 
     def build(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             try:
-                stored = ingest(read(TableReader(Path(scratch), journal)), label, journal, folder, Path(scratch))
+                stored = ingest(
+                    read(TableReader(Path(scratch), read_report)), label, read_report, folder, Path(scratch)
+                )
             except pl.exceptions.PolarsError as error:
                 cause = str(error).splitlines()[0]
                 raise PaperkitError(f"Cannot read {label} as a table of events: {cause}") from error
         store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})
 
-    key = store.digest(fingerprint, label, journal.skipped_files, Code(READING_CODE).key())
+    key = store.digest(fingerprint, label, read_report.skipped_files, Code((__name__,)).key())
     return store.entry(f"cache/logs/{key}", build)

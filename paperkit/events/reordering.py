@@ -12,9 +12,9 @@ import polars as pl
 
 from paperkit import store
 from paperkit.code_keys import Code
-from paperkit.events.fields import Field
 from paperkit.events.log import EventLog
 from paperkit.events.partitions import PLAYERS, copy_partitions
+from paperkit.readers.fields import Field
 
 CLIENT = "client clock"
 _UPLOAD, _UNSTAMPED = 8, 0.1
@@ -62,12 +62,12 @@ def _rewritten(
     fields: list[Field],
     settings: tuple[object, ...],
 ) -> EventLog:
-    fingerprint = store.digest(log.fingerprint, settings, Code(("events/*.py",)).key())
+    fingerprint = store.digest(log.fingerprint, settings, Code((__name__,)).key())
 
     def build(folder: Path) -> None:
         changed = (change(events, np.random.default_rng(number)) for number, events in enumerate(log.partitions()))
-        homes = copy_partitions(changed, folder)
-        log.players.join(homes, on="player", maintain_order="left").write_parquet(folder / PLAYERS)
+        locations = copy_partitions(changed, folder)
+        log.players.join(locations, on="player", maintain_order="left").write_parquet(folder / PLAYERS)
         log.raw_sample().write_parquet(folder / "raw_sample.parquet")
         about = {"description": asdict(log.description), "report": log.report, "fields": [*map(asdict, fields)]}
         store.write_json(folder / "log.json", {"fingerprint": fingerprint, **about})

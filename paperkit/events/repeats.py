@@ -3,9 +3,8 @@
 import polars as pl
 
 from paperkit.errors import listing
-from paperkit.events.journal import Journal
-from paperkit.events.names import FILE
-from paperkit.events.stages import EVENT_ID, ORDER, OVERLAPPING
+from paperkit.readers.names import EVENT_ID, FILE, ORDER, OVERLAPPING
+from paperkit.readers.read_report import ReadReport
 
 _SAME = ("player", "time", "event")
 _SAMPLED = 200_000  # rows, of whole players
@@ -13,12 +12,12 @@ _MOSTLY = 0.8
 _MOST_COPIES = 8
 
 
-def mark_overlaps(rows: pl.LazyFrame, height: int, fields: list[str], journal: Journal) -> pl.LazyFrame:
+def mark_overlaps(rows: pl.LazyFrame, height: int, fields: list[str], read_report: ReadReport) -> pl.LazyFrame:
     """Equal rows can be two real events. They are one if, over a period, one file has little but another's rows."""
     some = rows.filter(pl.col("player").hash() % max(1, height // _SAMPLED) == 0).drop_nulls("time")
     if not (_overlaps(some, []) and (pairs := _overlaps(some, fields))):  # the first look spares reading the fields
         return rows
-    journal.note(f"Files overlap, such as {listing(pairs[0])}. An event that is in several counts once.")
+    read_report.note(f"Files overlap, such as {listing(pairs[0])}. An event that is in several counts once.")
     files = list({name for pair in pairs for name in pair})
     return rows.with_columns(pl.when(pl.col(FILE).is_in(files)).then(pl.col(FILE).hash()).alias(OVERLAPPING))
 

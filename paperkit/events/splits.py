@@ -1,4 +1,7 @@
-"""Who is sampled, and who trains. Both depend on a player's id, never on row order or on a model's seed."""
+"""Who is sampled, who trains, and where a history is halved.
+
+Samples and splits depend on a player's id, never on row order or on a model's seed.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -31,3 +34,17 @@ def split_players(players: pl.Series, validation: float, tune: float = 0.0) -> p
 
 def training_players(splits: pl.DataFrame) -> pl.Series:
     return splits.filter(pl.col("split") != "validation")["player"]
+
+
+def halves(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The earlier and later events of the players who have two or more.
+
+    The cut is the longest pause between 30% and 70% of a player's events. One in the middle of a session would leave
+    both parts with that session's hour and mood, and one at exactly half would leave them with the same size.
+    """
+    events = events.filter(pl.len().over("player") > 1)
+    place, count = pl.int_range(pl.len()), pl.len()
+    is_central = (place - count / 2).abs() <= pl.max_horizontal(0.2 * count, 0.5)
+    pause = pl.when(is_central).then(pl.col("time").diff().dt.total_microseconds())
+    is_early = events.select((place < pause.fill_null(-1).arg_max()).over("player")).to_series()
+    return events.filter(is_early), events.filter(~is_early)

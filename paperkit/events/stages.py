@@ -5,16 +5,8 @@ from datetime import timedelta
 
 import polars as pl
 
-from paperkit.events.fields import Field
-
-KEYS = ("player", "time", "event", "row")
-# These are carried along until a player's rows are together.
-EVENT_ID = " event id"  # a vendor's
-ORDER = " order"  # followed by its rank: numbers that put events of one time in order
-FROM_BELOW = " from below"  # the same, in a file that has its newest events first
-OVERLAPPING = " overlapping"  # the row's file, if that repeats another's events
-NAME = " name"  # of the event, before any dictionary
-CARRIED = (EVENT_ID, ORDER, FROM_BELOW, OVERLAPPING, NAME)
+from paperkit.readers.fields import Field
+from paperkit.readers.names import CARRIED, KEYS, NAME
 
 
 def retain_events(rows: pl.LazyFrame, events: list[str] | None) -> pl.LazyFrame:

@@ -1,1 +1,4 @@
-"""Arrays to vectors, one model a file. Shapes: B samples, N tokens in a batch, T positions, D width, H heads."""
+"""The papers' models: `longformer` for player2vec; `event_tokens`, `structformer`, `mlp` and `trees` for Structformer.
+
+`configs` has their sizes, and `attention` the kernels that both Transformers share.
+"""

@@ -1,8 +1,22 @@
-"""The shape of each network, as plain data that a run's spec can hold."""
+"""Each network's hyperparameters, as plain data that a run's spec can hold. A shape imports torch only to `build`."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paperkit.errors import counted
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """What a tokenizer found: all embedding tables' rows, each categorical feature's slots, and how many numbers."""
+
+    rows: int
+    slots: tuple[int, ...]
+    numbers: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,15 +25,26 @@ class LongformerShape:
 
     layers: int
     heads: int
-    width: int
-    block: int
-    windows: tuple[int, ...] = (512,)  # full widths, first layer first; the last one repeats
+    width: int  # the hidden size
+    block: int  # the context length, with [CLS]
+    windows: tuple[int, ...] = (512,)  # the sliding windows' full widths, first layer first; the last one repeats
     global_attention: bool = True
     dropout: float = 0.1
     init_sd: float = 0.02
-    residual_scale: float = 1.0  # shrinks the first weights that write to the residual stream
-    mimetic: bool = False  # start from weights that look at neighbours and copy them, with frozen positions
+    residual_scale: float = 1.0  # scales the initial weights that write to the residual stream
+    mimetic: bool = False  # mimetic initialisation, with frozen sinusoidal positions (see `mimetic`)
     span: int | None = None  # how many of a player's last tokens their embedding covers; None is one block
+
+    def build(self, features: Features, outputs: int) -> "nn.Module":
+        from paperkit.models.longformer import Longformer
+
+        return Longformer.build(self, vocabulary=outputs)
+
+    def load(self, folder: Path) -> "nn.Module":
+        from paperkit.models.longformer import Longformer
+        from paperkit.runtime.devices import pick_device
+
+        return Longformer.load(folder).to(pick_device())
 
     def __str__(self) -> str:
         return f"{counted(self.layers, 'layer')} × {self.width}"
@@ -35,7 +60,12 @@ class StructformerShape:
     category_width: int = 32
     dropout: float = 0.1
     pre_norm: bool = False  # normalise each branch's input, and not the sum after it
-    sinusoidal: bool = False  # positions start as sinusoids that are as loud as the events, and not as faint noise
+    sinusoidal: bool = False  # initialise the learned positions as sinusoids of amplitude 1
+
+    def build(self, features: Features, outputs: int) -> "nn.Module":
+        from paperkit.models.structformer import Structformer
+
+        return Structformer(self, features, outputs)
 
     def __str__(self) -> str:
         return f"{counted(self.layers, 'layer')} × {self.width}"
@@ -49,28 +79,10 @@ class MLPShape:
     category_width: int = 32
     length: bool = False  # a control: it is also told the number of events, which a mean hides
 
+    def build(self, features: Features, outputs: int) -> "nn.Module":
+        from paperkit.models.mlp import MLP
+
+        return MLP(self, features, outputs)
+
     def __str__(self) -> str:
         return "-".join(map(str, self.hidden))
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncoderShape:
-    category_width: int = 32
-    width: int = 96  # of an event's token
-    pooled: int = 256
-    contrasted: int = 64
-    state: int = 48
-    recent: int = 24  # the events that the state reads
-    dropout: float = 0.1
-
-    def __str__(self) -> str:
-        return f"{self.width}-{self.pooled}, state {self.state}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Features:
-    """What the structured tokenizer found: all tables' rows, each categorical feature's slots, and k_num."""
-
-    rows: int
-    slots: tuple[int, ...]
-    numbers: int

@@ -1,14 +1,18 @@
 """Sparse structured tokenization (Structformer §3.2 and Figure 1): T = A W."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
-from paperkit.models.configs import Features
 from paperkit.tokenizers.structured import MISSING
+
+if TYPE_CHECKING:
+    from paperkit.models.configs import Features
 
 
 class EventTokens(nn.Module):
-    def __init__(self, features: Features, category_width: int, width: int) -> None:
+    def __init__(self, features: "Features", category_width: int, width: int) -> None:
         super().__init__()
         self.slots = features.slots
         self.tables = nn.Embedding(features.rows, category_width, padding_idx=MISSING)  # every M^(j), end to end

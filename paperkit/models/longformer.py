@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -18,20 +18,30 @@ from transformers import LongformerConfig, LongformerForMaskedLM
 from transformers.utils import logging
 
 from paperkit.models import mimetic
-from paperkit.models.attention import attend, attend_from_cls, uses_fused_kernel
-from paperkit.models.configs import LongformerShape
-from paperkit.models.dropout import dropout
-from paperkit.models.packing import LengthGroups, compute_dtype, in_slabs, round_up, to_device
-from paperkit.models.windows import LARGEST_CHUNK, Windows
+from paperkit.models.attention import (
+    LARGEST_CHUNK,
+    LengthGroups,
+    Windows,
+    attend,
+    attend_from_cls,
+    chunked,
+    dropout,
+    round_up,
+    uses_fused_kernel,
+)
+from paperkit.runtime.devices import compute_dtype, to_device
 from paperkit.tokenizers.arrays import offsets_of, spans
 from paperkit.tokenizers.text import CLS, PAD, SEP
+
+if TYPE_CHECKING:
+    from paperkit.models.configs import LongformerShape
 
 _MOST_SCORES_KEPT = 2**24
 _IGNORED = -100  # by cross_entropy
 
 
 class Longformer(nn.Module):
-    recompute = False  # run each layer again in the backward pass, and keep none of its activations
+    gradient_checkpointing = False  # run each layer again in the backward pass, and keep none of its activations
 
     def __init__(self, stock: LongformerForMaskedLM) -> None:
         super().__init__()
@@ -40,7 +50,7 @@ class Longformer(nn.Module):
         self.global_attention: bool = getattr(stock.config, "global_attention_on_cls", True)
 
     @classmethod
-    def build(cls, shape: LongformerShape, vocabulary: int) -> Self:
+    def build(cls, shape: "LongformerShape", vocabulary: int) -> Self:
         settings: dict[str, Any] = {
             "vocab_size": vocabulary,
             "hidden_size": shape.width,
@@ -96,7 +106,7 @@ class Longformer(nn.Module):
 
         spare = (0, round_up(max(1, len(masked))) - len(masked))
         x = self.encode(ids, lengths, np.pad(masked, spare, "wrap" if len(masked) else "constant"))
-        return in_slabs(losses, x, F.pad(truth, spare, value=_IGNORED), elements=self.config.vocab_size).sum()
+        return chunked(losses, x, F.pad(truth, spare, value=_IGNORED), elements=self.config.vocab_size).sum()
 
     def encode(self, ids: Tensor, lengths: np.ndarray, rows: np.ndarray | None = None) -> Tensor:
         """The last layer's output, (N, D), or only its `rows`."""
@@ -107,16 +117,20 @@ class Longformer(nn.Module):
         groups = LengthGroups.plan(lengths, len(x), device) if self.global_attention else None
 
         @cache
-        def windows(width: int, all_ask: bool) -> Windows:
+        def windows(width: int, all_rows: bool) -> Windows:
             blocks = np.append(lengths, np.ones(spare, lengths.dtype))
-            return Windows.plan(blocks, width, self.global_attention, device, None if all_ask else rows)
+            return Windows.plan(blocks, width, self.global_attention, device, None if all_rows else rows)
 
         for layer, width in zip(layers, self.config.attention_window, strict=True):
-            asking = rows if layer is layers[-1] else None
+            query_rows = rows if layer is layers[-1] else None
             # [CLS] is never masked, so in training the last layer has no use for its global attention.
-            cls_asks = asking is None or np.isin(asking, offsets_of(lengths)).any()
-            inputs = (layer, x, windows(width, asking is None), groups if cls_asks else None, asking)
-            x = checkpoint(self._layer, *inputs, use_reentrant=False) if self.recompute else self._layer(*inputs)
+            is_cls_a_query = query_rows is None or np.isin(query_rows, offsets_of(lengths)).any()
+            inputs = (layer, x, windows(width, query_rows is None), groups if is_cls_a_query else None, query_rows)
+            x = (
+                checkpoint(self._layer, *inputs, use_reentrant=False)
+                if self.gradient_checkpointing
+                else self._layer(*inputs)
+            )
         return x[:N] if rows is None else x
 
     def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:
@@ -125,11 +139,11 @@ class Longformer(nn.Module):
         return self._drop(tables.LayerNorm(x))
 
     def _layer(
-        self, layer: Any, x: Tensor, windows: Windows, groups: LengthGroups | None, asking: np.ndarray | None
+        self, layer: Any, x: Tensor, windows: Windows, groups: LengthGroups | None, query_rows: np.ndarray | None
     ) -> Tensor:
-        """(N, D) to (N, D), or to its `asking` rows."""
+        """(N, D) to (N, D), or to its `query_rows` rows."""
         attention, output = layer.attention.self, layer.attention.output
-        rows = None if asking is None else to_device(asking, x.device)
+        rows = None if query_rows is None else to_device(query_rows, x.device)
         context = self._attend_locally(attention, x.to(compute_dtype(x.device)), windows, rows)
         if groups is not None:
             from_cls = self._attend_globally(attention, x, groups).to(context.dtype)
@@ -143,7 +157,7 @@ class Longformer(nn.Module):
             x = output.LayerNorm(x + self._drop(output.dense(context)))
             return layer.output.LayerNorm(x + self._drop(layer.output.dense(layer.intermediate(x))))
 
-        return in_slabs(finish, x if rows is None else x.index_select(0, rows), context, elements=x.shape[1])
+        return chunked(finish, x if rows is None else x.index_select(0, rows), context, elements=x.shape[1])
 
     def _attend_locally(self, attention: Any, x: Tensor, windows: Windows, rows: Tensor | None) -> Tensor:
         G, H, D = len(windows.bias), attention.num_heads, x.shape[1]

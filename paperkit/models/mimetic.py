@@ -1,4 +1,4 @@
-"""First weights with which a small Transformer already knows where its tokens are, and can copy a neighbour.
+"""Mimetic initialisation: a small Transformer starts out knowing where its tokens are, and able to copy a neighbour.
 
 From random weights it spends hundreds or thousands of steps, depending on the seed, before it finds either. Only the
 values of the weights change, and no module. Compare Trockman and Kolter (2023), "Mimetic Initialization of
@@ -45,7 +45,7 @@ def initialise_longformer(stock: Any) -> None:
     writers = [tables.word_embeddings.weight.T, tables.token_type_embeddings.weight.T]
     writers += [branch.dense.weight for layer in layers for branch in (layer.attention.output, layer.output)]
     positions = tables.position_embeddings.weight.requires_grad_(False).zero_()
-    reserve_for_positions(positions, frequency, config.initializer_range * (D / F) ** 0.5, writers)  # as loud as a word
+    reserve_for_positions(positions, frequency, config.initializer_range * (D / F) ** 0.5, writers)  # a word's norm
 
     # A key is its token's position. A query is its own position turned by an offset, so it matches the key that far
     # away: -1, +1, -2, +2 ... in the first layer's heads. Later heads use two slow frequencies, to favour what is near.

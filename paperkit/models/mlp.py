@@ -1,17 +1,20 @@
 """The order-blind backbone (Structformer §4.1): the mean of a session's event tokens, then hidden layers."""
 
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor, nn
 
-from paperkit.models.configs import Features, MLPShape
 from paperkit.models.event_tokens import EventTokens
-from paperkit.models.packing import to_device
+from paperkit.runtime.devices import to_device
+
+if TYPE_CHECKING:
+    from paperkit.models.configs import Features, MLPShape
 
 
 class MLP(nn.Module):
-    def __init__(self, shape: MLPShape, features: Features, outputs: int) -> None:
+    def __init__(self, shape: "MLPShape", features: "Features", outputs: int) -> None:
         super().__init__()
         self.tokens = EventTokens(features, shape.category_width, shape.width)
         self.length = nn.Linear(1, shape.width) if shape.length else None

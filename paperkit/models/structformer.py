@@ -3,7 +3,7 @@
 A batch is its sessions' events end to end, (N, ...). Sessions are padded only for attention.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,19 +11,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from paperkit.models.attention import attend, attend_from_cls
-from paperkit.models.configs import Features, StructformerShape
-from paperkit.models.dropout import dropout
+from paperkit.models.attention import LengthGroups, attend, attend_from_cls, chunked, dropout, round_up
 from paperkit.models.event_tokens import EventTokens
 from paperkit.models.mimetic import frequencies, reserve_for_positions
-from paperkit.models.packing import LengthGroups, compute_dtype, in_slabs, round_up, to_device
+from paperkit.runtime.devices import compute_dtype, to_device
 from paperkit.tokenizers.arrays import spans
+
+if TYPE_CHECKING:
+    from paperkit.models.configs import Features, StructformerShape
 
 
 class Layer(nn.Module):
     """The arithmetic of `nn.TransformerEncoderLayer`."""
 
-    def __init__(self, shape: StructformerShape) -> None:
+    def __init__(self, shape: "StructformerShape") -> None:
         super().__init__()
         D = shape.width
         self.heads, self.rate, self.pre_norm = shape.heads, shape.dropout, shape.pre_norm
@@ -55,7 +56,7 @@ class Layer(nn.Module):
         def widened(x: Tensor) -> Tensor:
             return self.down(dropout(F.gelu(self.up(x)), rate))
 
-        return dropout(in_slabs(widened, x, elements=self.up.out_features), rate)
+        return dropout(chunked(widened, x, elements=self.up.out_features), rate)
 
     def _attend(self, x: Tensor, groups: LengthGroups, rate: float) -> Tensor:
         projected = [self.query(x), self.key_value(x)]
@@ -67,9 +68,9 @@ class Layer(nn.Module):
 
 
 class Structformer(nn.Module):
-    recompute = False  # run each layer again in the backward pass, and keep none of its activations
+    gradient_checkpointing = False  # run each layer again in the backward pass, and keep none of its activations
 
-    def __init__(self, shape: StructformerShape, features: Features, outputs: int) -> None:
+    def __init__(self, shape: "StructformerShape", features: "Features", outputs: int) -> None:
         super().__init__()
         self.tokens = EventTokens(features, shape.category_width, shape.width)
         self.cls = nn.Parameter(0.02 * torch.randn(1, shape.width))
@@ -99,5 +100,5 @@ class Structformer(nn.Module):
         groups = LengthGroups.plan(lengths, rows, device)
         for layer in self.layers:
             inputs = (x, groups, layer is self.layers[-1])
-            x = checkpoint(layer, *inputs, use_reentrant=False) if self.recompute else layer(*inputs)
+            x = checkpoint(layer, *inputs, use_reentrant=False) if self.gradient_checkpointing else layer(*inputs)
         return self.head(self.norm(x))

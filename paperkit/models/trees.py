@@ -20,7 +20,7 @@ _SEARCH_RATE, _FINAL_RATE = 0.1, 0.03
 
 
 def search(
-    fit: Examples, tune: Examples, classes: int, trials: int, seed: int, tick: Callable[[int], None]
+    fit: Examples, tune: Examples, classes: int, trials: int, seed: int, report: Callable[[float], None]
 ) -> tuple[lgb.Booster, list[dict[str, Any]]]:
     """The booster with the lowest loss on `tune`, and every trial's settings and loss. No classes means regression.
 
@@ -44,7 +44,7 @@ def search(
         (loss,) = booster.best_score["valid_0"].values()
         boosters.append(booster)
         log.append({**settings, "trees": booster.best_iteration, "tune_loss": float(loss)})
-        tick(trial + 1)
+        report((trial + 1) / (trials + 1))
     return boosters[_best(log)], log
 
 

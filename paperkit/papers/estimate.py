@@ -7,7 +7,7 @@ import torch
 from paperkit.models.configs import StructformerShape
 from paperkit.papers.player2vec import Player2Vec
 from paperkit.papers.structformer import BehaviorStructformer
-from paperkit.training.devices import pick_device, pick_dtype
+from paperkit.runtime.devices import pick_device, pick_dtype
 
 _SHARE_OF_PEAK = 0.3  # assumed: training also normalises, gathers, evaluates and waits
 _TRAINING = 6  # operations for each weight and token, forward and backward

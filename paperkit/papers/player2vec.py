@@ -1,19 +1,20 @@
 """player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape
 from paperkit.tokenizers.datasets import Documents, prepare_documents
-from paperkit.training.masking import whole_documents
-from paperkit.training.spec import MaskedTokens, Optimisation, PresetInt, RunSpec, prevails
+from paperkit.training.masked_lm import MaskedTokens, whole_documents
+from paperkit.training.spec import Optimisation, PresetInt, RunSpec, prevails
 
 
 @dataclass(frozen=True, kw_only=True)
 class Player2Vec:
     population: Simulation
-    sizes: dict[str, LongformerShape]  # smallest first
+    sizes: dict[str, Any]  # shapes with a `block`, smallest first
     optimisation: Optimisation
     seeds: tuple[int, ...]
     rates: dict[str, float] = field(default_factory=dict)  # of the sizes that need one of their own
@@ -30,7 +31,7 @@ class Player2Vec:
 
     @property
     def objective(self) -> MaskedTokens:
-        smallest, *_, largest = (shape.block for shape in self.sizes.values())
+        smallest, largest = (extreme(shape.block for shape in self.sizes.values()) for extreme in (min, max))
         return MaskedTokens(passage=(smallest - 1) * (largest // smallest), scored=self.scored)
 
     @property

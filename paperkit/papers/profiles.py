@@ -7,7 +7,8 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
 from paperkit.papers import player2vec, structformer
 from paperkit.papers.sweeps import Sweeps
-from paperkit.training.spec import Optimisation, PresetFloat, PresetInt, TreeSearch
+from paperkit.training.boosting import TreeSearch
+from paperkit.training.spec import Optimisation, PresetFloat, PresetInt
 
 
 @dataclass(frozen=True)

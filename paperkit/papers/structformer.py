@@ -1,17 +1,20 @@
 """Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md the inferred."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from paperkit.errors import require
+from paperkit.errors import listing, require
 from paperkit.events.labels import QUANTILES, Counting, Weighting, classify, fit_cuts, session_counts
 from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
 from paperkit.models.configs import MLPShape, StructformerShape
 from paperkit.tokenizers.datasets import Sessions, prepare_sessions
-from paperkit.training.spec import Optimisation, PresetInt, RunSpec, SessionCount, TreeSearch, prevails
+from paperkit.training.boosting import TreeSearch
+from paperkit.training.engagement import SessionCount
+from paperkit.training.spec import Optimisation, PresetInt, RunSpec, prevails
 
 TREES = "LightGBM"
 _FEWEST_SESSIONS = 20  # in validation; with fewer, one session moves accuracy by over five points
@@ -20,7 +23,7 @@ _FEWEST_SESSIONS = 20  # in validation; with fewer, one session moves accuracy b
 @dataclass(frozen=True, kw_only=True)
 class BehaviorStructformer:
     population: Simulation
-    networks: dict[str, StructformerShape | MLPShape]
+    networks: dict[str, Any]  # shapes with `positions`
     optimisation: Optimisation
     trees: TreeSearch
     seeds: tuple[int, ...]
@@ -73,6 +76,7 @@ class BehaviorStructformer:
         return list(self.regressors) if task == "regression" and self.regressors else [TREES, *self.networks]
 
     def spec(self, sessions: Sessions, objective: SessionCount, model: str, seed: int) -> RunSpec:
+        require(model in (TREES, *self.networks), f"The recipe has no model {model!r}, only {listing(self.networks)}.")
         shape = self.trees if model == TREES else self.networks[model]
         optimisation = None if model == TREES else self._optimisation(sessions, model)
         return RunSpec(

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from paperkit.models.configs import LongformerShape
 from paperkit.tokenizers.datasets import Dataset, Documents
-from paperkit.training.masking import whole_documents
+from paperkit.training.masked_lm import MaskedTokens, whole_documents
 from paperkit.training.runs import Run, train_all
 from paperkit.training.spec import RunSpec
 
@@ -30,7 +29,7 @@ class Sweeps:
     def varied(self, spec: RunSpec, effort: float = 1.0, **changes: Any) -> RunSpec:
         """With a variant's steps times `effort`, and these changes to its optimisation."""
         assert spec.optimisation
-        if isinstance(spec.model, LongformerShape):
+        if isinstance(spec.objective, MaskedTokens):
             samples = len(whole_documents(Documents(spec.data), "fit").cut(spec.model.block - 1))
         else:
             samples = len(Dataset(spec.data).tokens.in_split("fit"))

@@ -1,7 +1,7 @@
 """The two networks that `PlayerModel` can pretrain, and how long it trains them."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -10,18 +10,18 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
-from paperkit.models.configs import EncoderShape
-from paperkit.models.player_encoder import PlayerEncoder
-from paperkit.papers.profiles import LAPTOP
+from paperkit.models.configs import LongformerShape
+from paperkit.players.embedding.histories import Histories, HistoryTokenizer
+from paperkit.players.embedding.network import EncoderShape, PlayerEncoder
+from paperkit.players.embedding.pretraining import WINDOWS, Pretraining, with_two_events
+from paperkit.runtime.checkpoints import load_weights, save_weights
+from paperkit.runtime.devices import pick_device
 from paperkit.tokenizers.arrays import TokenArrays
-from paperkit.tokenizers.datasets import Histories, prepare_documents
-from paperkit.tokenizers.histories import HistoryTokenizer
+from paperkit.tokenizers.datasets import prepare_documents
 from paperkit.tokenizers.text import TextTokenizer
-from paperkit.training.devices import pick_device
+from paperkit.training.masked_lm import MaskedTokens, whole_documents
 from paperkit.training.runs import Run, train
-from paperkit.training.self_supervised import WINDOWS, with_two_events
-from paperkit.training.spec import Optimisation, PresetInt, Pretraining, RunSpec
-from paperkit.training.weights import load_weights, save_weights
+from paperkit.training.spec import Optimisation, RunSpec
 
 if TYPE_CHECKING:
     from paperkit.models.longformer import Longformer
@@ -30,6 +30,18 @@ HELD_OUT = 0.15  # the share of players on whom `fit` chooses among its options
 # What two cores do in a minute. These are constants, so that the number of steps never depends on the machine.
 _EVENTS_A_MINUTE, _STEP_OVERHEAD, _TEXT_STEPS_A_MINUTE = 16_000_000, 5000, 1500
 _PASSES, _FEWEST_STEPS, _MOST_MINUTES = 25, 200, 2.0
+_TEXT_SHAPE = LongformerShape(
+    layers=3,
+    heads=4,
+    width=64,
+    block=256,
+    windows=(4, 8, 32),
+    dropout=0.0,
+    init_sd=0.087,
+    residual_scale=0.2,
+    mimetic=True,
+)
+_STEP_TOKENS, _TEXT_EPOCHS = 1024, 100
 
 
 @dataclass(frozen=True)
@@ -42,9 +54,7 @@ class StructuredEncoder:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        assert isinstance(run.spec.model, EncoderShape)
-        network = PlayerEncoder(run.spec.model, HistoryTokenizer.load(run.folder))
-        return cls(load_weights(network, run.folder / "model.safetensors"))
+        return cls(run.model())
 
     def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
         style, state = self.network.summarise(tokens)
@@ -95,19 +105,39 @@ def _optimisation(
 
 @dataclass(frozen=True)
 class TextEncoder:
-    """player2vec, at the medium size of the `laptop` profile."""
+    """A small player2vec."""
 
     network: "Longformer"
     tokenizer: TextTokenizer
 
     @classmethod
     def fit(cls, log: EventLog, histories: Histories, seed: int, minutes: float | None) -> Self:
-        steps = max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE))
-        steps = PresetInt(steps) if minutes is None else steps  # by default, a small log ends with the recipe's epochs
-        optimisation = replace(LAPTOP.player2vec.optimisation, most_steps=steps, evaluations=1, cpu_threads=None)
-        recipe = replace(LAPTOP.player2vec, optimisation=optimisation)
         documents = prepare_documents(log, HELD_OUT, values_per_field=2000)
-        return cls.load(train(recipe.spec(documents, "player2vec-medium", seed)).folder, histories.tokenizer)
+        mean_block = whole_documents(documents, "fit").cut(_TEXT_SHAPE.block - 1).lengths.mean()
+        optimisation = Optimisation(
+            optimiser="muon",
+            rate=2.5e-3,
+            decay=0.01,
+            beta2=0.98,
+            max_grad_norm=1.0,
+            batch=max(1, round(_STEP_TOKENS / mean_block)),
+            epochs=_TEXT_EPOCHS if minutes is None else None,  # by default, a small log ends sooner
+            most_steps=max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE)),
+            warmup=0.03,
+            cooldown=0.6,
+            evaluations=1,
+            curve_samples=16,
+        )
+        objective = MaskedTokens(passage=_TEXT_SHAPE.block - 1, scored=400)
+        spec = RunSpec(
+            name="PlayerModel",
+            data=documents.name,
+            model=_TEXT_SHAPE,
+            objective=objective,
+            optimisation=optimisation,
+            seed=seed,
+        )
+        return cls.load(train(spec).folder, histories.tokenizer)
 
     def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
         from paperkit.analysis.embeddings import embed_text  # transformers takes seconds to import

@@ -9,7 +9,7 @@ import polars as pl
 
 from paperkit.errors import PaperkitError, Unsupported
 from paperkit.events.log import EventLog
-from paperkit.events.moments import spell_roughly
+from paperkit.events.moments import format_roughly
 
 _HOUR, _DAY = 3600, 86_400
 _SHORTER, _LONGER = 0.6, 4
@@ -49,10 +49,10 @@ class History:
             needed = np.clip((covered[-1] - self.start + self.step) / (self.end - self.start + self.step), 1 / 3, 1)
         if len(covered) < _SHORTER * needed * self.steps:
             raise PaperkitError(
-                f"This log covers {spell_roughly(timedelta(seconds=self.step * len(covered)))}, and {what} learnt from "
-                f"{spell_roughly(self.length)} of history, so players who came earlier would be taken for new. Pass "
-                "the earlier days too, as a folder or a glob. If it does hold these players' whole histories, say so "
-                "with --whole-histories (whole_histories=True)."
+                f"This log covers {format_roughly(timedelta(seconds=self.step * len(covered)))}, and {what} learnt "
+                f"from {format_roughly(self.length)} of history, so players who came earlier would be taken for "
+                "new. Pass the earlier days too, as a folder or a glob. If it does hold these players' whole "
+                "histories, say so with --whole-histories (whole_histories=True)."
             )
 
     @property
@@ -64,8 +64,8 @@ class History:
             return
         if (found := self.from_times(*_by_hour(log._everyone())).length) > _LONGER * self.span:
             raise Unsupported(
-                f"This predictor learnt from {spell_roughly(self.span)} of history, and cannot judge players "
-                f"with {spell_roughly(found)}. Learn again from labels with a later cutoff, or predict from their "
+                f"This predictor learnt from {format_roughly(self.span)} of history, and cannot judge players "
+                f"with {format_roughly(found)}. Learn again from labels with a later cutoff, or predict from their "
                 "cutoff with --as-of (as_of=)."
             )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,20 +20,18 @@ from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import Cutoff, EventLog
 from paperkit.events.splits import split_players
 from paperkit.players import folders
+from paperkit.players.embedding.histories import HistoryTokenizer, prepare_histories
+from paperkit.players.embedding.items import Items, item_tables
+from paperkit.players.embedding.space import Space
+from paperkit.players.embedding.views import Viewer, pieces, player_index
 from paperkit.players.encoders import ENCODERS, HELD_OUT
 from paperkit.players.history import History
-from paperkit.players.outcomes import Outcome
+from paperkit.players.labels.cutoffs import LeakageGuard
+from paperkit.players.labels.outcomes import Outcome
+from paperkit.players.prediction.state import PredictorState
+from paperkit.players.predictor import Predictor
 from paperkit.players.schema import Schema, checked, describe_unseen
-from paperkit.players.seen import Seen
 from paperkit.players.segmentation import Segmentation
-from paperkit.players.space import Space
-from paperkit.players.views import Viewer, pieces, player_index
-from paperkit.tokenizers.datasets import prepare_histories
-from paperkit.tokenizers.histories import HistoryTokenizer
-from paperkit.tokenizers.items import Items, item_tables
-
-if TYPE_CHECKING:
-    from paperkit.players.predictor import Predictor
 
 FEWEST_PLAYERS = 20
 _MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
@@ -45,7 +43,7 @@ class Fitted:
     viewer: Viewer
     space: Space
     segmentation: Segmentation
-    seen: Seen
+    seen: LeakageGuard
     history: History
 
 
@@ -95,7 +93,7 @@ class PlayerModel:
         others = log.select(counted.filter(~counted.is_in(list(players))))
         more = (space.parts(viewer.views(events, viewer.tokens(events))) for events in pieces(others))
         segmentation = segmentation.recounted(more, log.players.height)
-        self._state = Fitted(Schema.of(log), viewer, space, segmentation, Seen.of(sample), History.of(log))
+        self._state = Fitted(Schema.of(log), viewer, space, segmentation, LeakageGuard.of(sample), History.of(log))
         return self
 
     def embed(self, log: EventLog, cutoff: "Cutoff | None" = None) -> pd.DataFrame:
@@ -171,15 +169,12 @@ class PlayerModel:
 
     def fit_predictor(
         self, log: EventLog, labels: LabelSource, *, kind: str | None = None, whole_log: bool = False
-    ) -> "Predictor":
+    ) -> Predictor:
         """Learn `labels`: a frame or a file with `player`, `label` and optionally `cutoff`.
 
         `kind` is "binary", "classes" or "number", if the labels do not show it. Labels with no cutoff that the log
         gives away are refused, unless they hold for the `whole_log`. This model stays as it is.
         """
-        from paperkit.players.learning import Learnt  # it builds on this class
-        from paperkit.players.predictor import Predictor
-
         outcome, described = Outcome.of(labels, checked(log)), self._described(log)
         if outcome and described is not log and Outcome.of(labels, described) is None:
             raise PaperkitError(
@@ -188,7 +183,7 @@ class PlayerModel:
             )
         rows, notes = read_labels(labels, described)
         kind = kind or ("number" if outcome and outcome.measure == "total" else None)
-        return Predictor(Learnt.fit(self, described, rows, kind, notes, outcome, whole_log))
+        return Predictor(PredictorState.fit(self, described, rows, kind, notes, outcome, whole_log))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with folders.saving(folder, folders.MODEL) as scratch:
@@ -249,7 +244,7 @@ class PlayerModel:
         model, tokenizer = cls(**stored["settings"]), HistoryTokenizer.load(folder)
         encoder = ENCODERS[stored["settings"]["encoder"]].load(folder, tokenizer)
         viewer = Viewer(tokenizer, encoder, Items(**arrays["items"]) if "items" in arrays else None)
-        segmentation, seen = Segmentation.load(folder), Seen(**arrays["seen"])
+        segmentation, seen = Segmentation.load(folder), LeakageGuard(**arrays["seen"])
         if "history" in stored:
             schema, history = Schema(**stored["schema"]), History(**stored["history"])
         else:  # format 1 knows its training log only by each player's last event
@@ -271,3 +266,9 @@ def _training_sample(log: EventLog) -> EventLog:
         f"Too few players to learn from: {int(usable.sum()):,} of the log's {log.players.height:,} have two or more "
         f"events, and it takes at least {FEWEST_PLAYERS}. Use a longer log, or check which column is its player."
     )
+
+
+def load(folder: str | os.PathLike[str]) -> PlayerModel | Predictor:
+    """Open what `save` wrote. Nothing in it is run or unpickled."""
+    model = PlayerModel._read(found := folders.opened(folder))
+    return Predictor(PredictorState.read(found, model)) if (found / folders.PREDICTOR).exists() else model

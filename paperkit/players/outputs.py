@@ -14,7 +14,7 @@ from pyarrow import Table, concat_tables, feather
 
 from paperkit import store
 from paperkit.errors import PaperkitError
-from paperkit.table_files import as_csv
+from paperkit.report.table_files import as_csv
 
 _BLOCK = 50_000  # players
 # What each command writes after `player`: the first column, and all that can follow.

@@ -12,30 +12,29 @@ import polars as pl
 from paperkit.errors import Unsupported
 from paperkit.events.label_files import LabelSource
 from paperkit.events.log import EventLog
-from paperkit.events.moments import Moment, spell_moment, up_to
+from paperkit.events.moments import Moment, format_moment, up_to
 from paperkit.players import folders
-from paperkit.players.contest import RULE
-from paperkit.players.cutoffs import Labelled, scoring_cutoffs
-from paperkit.players.features import Features
-from paperkit.players.forward import split_in_time
-from paperkit.players.learning import Learnt
-from paperkit.players.members import Linear, Tuned
-from paperkit.players.model import PlayerModel
+from paperkit.players.labels.backtest import split_in_time
+from paperkit.players.labels.cutoffs import Labelled, scoring_cutoffs
+from paperkit.players.prediction.features import Features
+from paperkit.players.prediction.learners import Linear, Tuned
+from paperkit.players.prediction.stacking import RULE
+from paperkit.players.prediction.state import PredictorState
 
 
 class Predictor:
     """Made by `PlayerModel.fit_predictor` or `load`. Its attributes are described in docs/players.md."""
 
-    def __init__(self, learnt: Learnt) -> None:
-        self._learnt, rule = learnt, learnt.members[RULE]
+    def __init__(self, state: PredictorState) -> None:
+        self._state, rule = state, state.members[RULE]
         assert isinstance(rule, Linear) and rule.measures
-        self.model, self.kept, self.refitted, self.notes = learnt.model, learnt.kept, learnt.refitted, learnt.notes
-        self.candidates, self.lift, self.drivers = (learnt.tables[name] for name in ("candidates", "lift", "drivers"))
+        self.model, self.kept, self.refitted, self.notes = state.model, state.kept, state.refitted, state.notes
+        self.candidates, self.lift, self.drivers = (state.tables[name] for name in ("candidates", "lift", "drivers"))
         self.rule = max(rule.measures, key=rule.measures.count)  # each fold chooses its own
-        self.fidelity, self.base_rate = learnt.reasons.fidelity, learnt.base_rate
+        self.fidelity, self.base_rate = state.reasons.fidelity, state.base_rate
 
     def __repr__(self) -> str:
-        metric = self._learnt.target.metric
+        metric = self._state.target.metric
         score = self.candidates.loc[self.kept, metric]
         return f"<Predictor: {self.kept}, held-out {metric} {score:.3f}, from {self.base_rate}>"
 
@@ -44,12 +43,12 @@ class Predictor:
 
         A log far shorter than the training log is refused, unless it holds its players' `whole_histories`.
         """
-        columns = self._learnt.target.columns
+        columns = self._state.target.columns
         return self._table(log, as_of, whole_histories, [self.kept], lambda _, outputs: columns(outputs[self.kept]))
 
     def explain(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
         """As `predict`, with each player's three strongest reasons."""
-        target, reasons = self._learnt.target, self._learnt.reasons
+        target, reasons = self._state.target, self._state.reasons
 
         def columns(features: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
             return target.columns(outputs[self.kept]) | reasons.words(features.measures, outputs[self.kept])
@@ -61,7 +60,7 @@ class Predictor:
 
         That network is one of the candidates. This costs some hundred times its prediction, so select the players.
         """
-        tuned = next((member for member in self._learnt.members.values() if isinstance(member, Tuned)), None)
+        tuned = next((learner for learner in self._state.members.values() if isinstance(learner, Tuned)), None)
         if tuned is None:
             raise Unsupported('Attributions need the fine-tuned network, which encoder="text" does not have.')
         log, cutoffs, _ = self._scored(log, as_of, whole_histories)
@@ -76,26 +75,30 @@ class Predictor:
         """As `predict`, with a column for each candidate, to compare them on players of your own choosing."""
 
         def columns(_: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
-            return {name: self._learnt.target.columns(found)["prediction"] for name, found in outputs.items()}
+            return {name: self._state.target.columns(found)["prediction"] for name, found in outputs.items()}
 
-        return self._table(log, as_of, whole_histories, list(self._learnt.mixes), columns)
+        return self._table(log, as_of, whole_histories, list(self._state.mixes), columns)
 
     def backtest(self, log: EventLog, labels: LabelSource) -> pd.DataFrame:
         """Go back to an earlier moment, fit everything again on what was known then, and score the labels after it."""
         split = split_in_time(log := self.model._described(log), labels)
-        model = PlayerModel(**self.model._settings).fit(Labelled.of(split.earlier, split.known).history(split.known))
-        table = Learnt.fit(model, split.known, split.earlier, self._learnt.target.kind, []).score(log, split.later)
-        table.attrs = {"moment": spell_moment(split.moment), "trained": len(split.earlier), "tested": len(split.later)}
+        model = type(self.model)(**self.model._settings).fit(
+            Labelled.of(split.earlier, split.known).history(split.known)
+        )
+        table = PredictorState.fit(model, split.known, split.earlier, self._state.target.kind, []).score(
+            log, split.later
+        )
+        table.attrs = {"moment": format_moment(split.moment), "trained": len(split.earlier), "tested": len(split.later)}
         return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with folders.saving(folder, folders.PREDICTOR) as scratch:
-            self._learnt.write(scratch)
+            self._state.write(scratch)
 
     def _scored(self, log: EventLog, as_of: Moment | None, is_whole: bool) -> tuple[EventLog, pl.DataFrame, datetime]:
         """The log as the model reads it, each player's cutoff, and the moment predicted from."""
         log, moment = up_to(self.model._conformed(log), as_of)
-        history, newcomers = self._learnt.history, self._learnt.newcomers
+        history, newcomers = self._state.history, self._state.newcomers
         if not is_whole:
             history.check_reaches_back(log, "this predictor has")
         if not newcomers:
@@ -111,16 +114,16 @@ class Predictor:
         columns: Callable[[Features, dict[str, np.ndarray]], dict[str, Any]],
     ) -> pd.DataFrame:
         log, cutoffs, moment = self._scored(log, as_of, whole_histories)
-        fitted, newcomers, parts = self.model._fitted, self._learnt.newcomers, []
+        fitted, newcomers, parts = self.model._fitted, self._state.newcomers, []
         shares = cutoffs.to_pandas().set_index("player").get("observed")
         for features in Features.each(fitted.viewer, fitted.space, log, cutoffs):
-            outputs, players, more = self._learnt.outputs(features, candidates), features.measures.index, {}
+            outputs, players, more = self._state.outputs(features, candidates), features.measures.index, {}
             if newcomers:
                 more["observed"] = shares[players].to_numpy()
                 outputs = {name: newcomers.corrected(found, more["observed"]) for name, found in outputs.items()}
             parts.append(pd.DataFrame(columns(features, outputs) | more, players))
         table = pd.concat(parts).sort_index()
-        if self._learnt.status and "prediction" in table:
-            table = self._learnt.status.marked(table, log, moment)
+        if self._state.status and "prediction" in table:
+            table = self._state.status.marked(table, log, moment)
         table.attrs["unseen"] = self.model._unseen(log._before(cutoffs) if newcomers else log)
         return log.own_ids(table)

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from paperkit.errors import PaperkitError, Unsupported, listing
-from paperkit.events.description import Description
-from paperkit.events.fields import MODELLED, POINTS_ASSUMED, WITH_COMMAS
-from paperkit.events.layouts import LAYOUTS, Layout
 from paperkit.events.log import EventLog
-from paperkit.events.names import matches
-from paperkit.tokenizers.histories import HistoryTokenizer, labels_of
+from paperkit.players.embedding.histories import HistoryTokenizer, labels_of
+from paperkit.readers.description import Description
+from paperkit.readers.fields import MODELLED, POINTS_ASSUMED, WITH_COMMAS
+from paperkit.readers.layouts import LAYOUTS, Layout
+from paperkit.readers.names import matches
 
 _ROLES = ("player", "time", "event")
 _OF_THE_FILE = (
@@ -41,18 +41,18 @@ class Schema:
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        told, report = asdict(log.description), log.report
+        given, report = asdict(log.description), log.report
         kinds = {field.column: field.kind for field in log.fields if field.kind in MODELLED}
-        reading = {name: told[name] for name in _OF_THE_FILE if told[name] not in (None, [])}
-        reading |= {"local_epochs": report["local_epochs"]} if told["timezone"] else {}
+        reading = {name: given[name] for name in _OF_THE_FILE if given[name] not in (None, [])}
+        reading |= {"local_epochs": report["local_epochs"]} if given["timezone"] else {}
         has_commas = any(field.reason.endswith(WITH_COMMAS) for field in log.fields)
         roles = {} if report["columns_differ"] or report["layout"] != "none" else report["columns"]
         shown: dict[str, Any] = {role: next(iter(_listed(roles.get(role))), None) for role in _ROLES}
         shown |= {"day_first": report["day_first"], "decimal": "," if has_commas else None}
         detected = {name: value for name, value in shown.items() if value is not None}
         columns = [field.column for field in log.fields]
-        described = {name: told[name] for name in (*_OF_THE_GAME, *_OF_THE_FIELDS)}
-        return cls(kinds, columns, told["dictionary"], told["events"], reading, has_commas, described, detected)
+        described = {name: given[name] for name in (*_OF_THE_GAME, *_OF_THE_FIELDS)}
+        return cls(kinds, columns, given["dictionary"], given["events"], reading, has_commas, described, detected)
 
     @classmethod
     def from_format_1(cls, stored: dict[str, Any], session_gap: float) -> Self:
@@ -68,36 +68,36 @@ class Schema:
         }
         return cls(**stored, described=described, detected={"decimal": ","} if stored["has_commas"] else {})
 
-    def for_reading(self, told: dict[str, Any]) -> dict[str, Any]:
-        """The remembered settings that can be given before a file's columns are known, less those that are `told`."""
+    def for_reading(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The remembered settings that can be given before a file's columns are known, less those that are `given`."""
         settings = self.reading | {name: self.described.get(name) for name in _OF_THE_GAME}
-        if "timezone" in self.reading and "timezone" not in told:
+        if "timezone" in self.reading and "timezone" not in given:
             settings |= self._zone()
         else:
             settings.pop("local_epochs", None)
-        settings["skip_fields"] = self._left_out(self.columns, Description().updated(told))
-        return {name: value for name, value in settings.items() if name not in told and value is not None}
+        settings["skip_fields"] = self._left_out(self.columns, Description().updated(given))
+        return {name: value for name, value in settings.items() if name not in given and value is not None}
 
     def as_described(self, log: EventLog) -> EventLog:
         """The log with what the user said of the first one, wherever they have said nothing of this one."""
         if settings := self._of_the_file(log) | self._old_names(log):
             log = log.with_settings(settings)
-        told, found = log.description, {field.column: field.kind for field in log._stored}
+        given, found = log.description, {field.column: field.kind for field in log._stored}
         settings = {}
-        if left_out := [name for name in self._left_out(list(found), told) if found.get(name) in MODELLED]:
-            settings["skip_fields"] = [*told.skip_fields, *left_out]
+        if left_out := [name for name in self._left_out(list(found), given) if found.get(name) in MODELLED]:
+            settings["skip_fields"] = [*given.skip_fields, *left_out]
         named = {name: kind for name, kind in self.described["kinds"].items() if name in found and kind != "ignore"}
-        if {name for name in named if found[name] != named[name]} - told.kinds.keys():
-            settings["kinds"] = named | told.kinds
-        if told.session_gap == Description.session_gap != self.described["session_gap"]:
+        if {name for name in named if found[name] != named[name]} - given.kinds.keys():
+            settings["kinds"] = named | given.kinds
+        if given.session_gap == Description.session_gap != self.described["session_gap"]:
             settings["session_gap"] = self.described["session_gap"]
         for name in ("passive_events", "play_events"):
-            if set(self.described.get(name, ())) & set(log.report["event_counts"]) and not getattr(told, name):
+            if set(self.described.get(name, ())) & set(log.report["event_counts"]) and not getattr(given, name):
                 settings[name] = self.described[name]
         words = {name: words for name, words in self.dictionary.items() if name in (*found, "event")}
-        if words.keys() - told.dictionary.keys():
-            settings["dictionary"] = words | told.dictionary
-        if self.events and not told.events and set(present := log.report["event_counts"]) - set(self.events):
+        if words.keys() - given.dictionary.keys():
+            settings["dictionary"] = words | given.dictionary
+        if self.events and not given.events and set(present := log.report["event_counts"]) - set(self.events):
             settings["events"] = [name for name in present if name in self.events] or list(present)
         is_unsure = any(field.reason.endswith(POINTS_ASSUMED) for field in log.fields)
         settings |= {"decimal": ","} if self.has_commas and is_unsure else {}
@@ -106,22 +106,22 @@ class Schema:
     def conform(self, log: EventLog) -> EventLog:
         """A field's kind is inferred from its file. In one with few players, a number can look like a constant."""
         log = self.as_described(log)
-        told, found = log.description, {field.column: field.kind for field in log._stored}
+        given, found = log.description, {field.column: field.kind for field in log._stored}
         wanted = {name: kind for name, kind in self.kinds.items() if found.get(name, kind) != kind}
-        if wanted := {name: kind for name, kind in wanted.items() if not told.leaves_out(name)}:
-            log = log.with_settings({"kinds": told.kinds | wanted})
+        if wanted := {name: kind for name, kind in wanted.items() if not given.leaves_out(name)}:
+            log = log.with_settings({"kinds": given.kinds | wanted})
         is_unsure = any(field.reason.endswith(POINTS_ASSUMED) for field in log.fields)
         return log.with_settings({"decimal": ","}) if self.has_commas and is_unsure else log
 
-    def _left_out(self, columns: list[str], told: Description) -> list[str]:
+    def _left_out(self, columns: list[str], given: Description) -> list[str]:
         first = Description(**self.described)
         names = dict.fromkeys([*columns, *first.skip_fields, *first.kinds])
-        return [name for name in names if first.leaves_out(name) and name not in told.asked_for]
+        return [name for name in names if first.leaves_out(name) and name not in given.asked_for]
 
     def _of_the_file(self, log: EventLog) -> dict[str, Any]:
         """The first log's columns and zone. A column that has gone must not give way to one of its other fields."""
-        told, fields, settings = log.description, [field.column for field in log.fields], {}
-        for role in (role for role in _ROLES if told.named(role) is None):
+        given, fields, settings = log.description, [field.column for field in log.fields], {}
+        for role in (role for role in _ROLES if given.named(role) is None):
             first, now = (_listed(each.get(role)) for each in (self.detected | self.reading, log.report["columns"]))
             if not first or matches(first, now):
                 continue
@@ -132,8 +132,8 @@ class Schema:
                     f"The log has no column {first[0]!r}, which was the {role} when the model was fitted, and "
                     f"{now[0]!r} was another field then. Name the column with --{role} ({role}=)."
                 )
-        if "timezone" in self.reading and told.timezone is None:
-            settings |= {name: value for name, value in self._zone().items() if getattr(told, name) is None}
+        if "timezone" in self.reading and given.timezone is None:
+            settings |= {name: value for name, value in self._zone().items() if getattr(given, name) is None}
         return settings
 
     def _zone(self) -> dict[str, Any]:
@@ -142,13 +142,13 @@ class Schema:
 
     def _old_names(self, log: EventLog) -> dict[str, Any]:
         """Settings that call fields as the model does, where their layout has another name for them."""
-        told, found = log.description, {field.column for field in log._stored}
+        given, found = log.description, {field.column for field in log._stored}
         layout, new = LAYOUTS.get(log.report["layout"], Layout()), found - {*self.columns}
         gone = (name for name in self.columns if name not in found)
         renamed = [name for name in gone if layout.field_names(name.removeprefix(f"{layout.name}."))[0] in new]
-        kinds = dict.fromkeys((name for name in self._left_out(renamed, told) if name in renamed), "ignore")
+        kinds = dict.fromkeys((name for name in self._left_out(renamed, given) if name in renamed), "ignore")
         kinds |= {name: self.kinds[name] for name in renamed if name in self.kinds}
-        return {"kinds": kinds | told.kinds} if kinds else {}
+        return {"kinds": kinds | given.kinds} if kinds else {}
 
     def unseen(self, log: EventLog, tokenizer: HistoryTokenizer) -> dict[str, Any]:
         """The shares of events and of values that the model has no row for, and the fields that are new or gone."""

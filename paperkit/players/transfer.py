@@ -15,17 +15,17 @@ from paperkit.analysis.intervals import auroc
 from paperkit.errors import require
 from paperkit.events.log import EventLog
 from paperkit.events.splits import split_players
-from paperkit.models.linear import Squashing
-from paperkit.models.player_encoder import PlayerEncoder
+from paperkit.players.embedding.histories import Histories, prepare_histories
+from paperkit.players.embedding.measures import measures
+from paperkit.players.embedding.network import PlayerEncoder
+from paperkit.players.embedding.pretraining import with_two_events
+from paperkit.players.embedding.views import player_index
 from paperkit.players.encoders import HELD_OUT
-from paperkit.players.questions import churn_question, later_habits
-from paperkit.players.rivals import clock_measures
-from paperkit.players.views import player_index
+from paperkit.players.prediction.fine_tuning import FineTuned, fine_tune
+from paperkit.players.prediction.linear import ArcsinhScaler
+from paperkit.players.probes import clock_measures
+from paperkit.players.tasks import churn_task, later_habits
 from paperkit.tokenizers.arrays import TokenArrays
-from paperkit.tokenizers.datasets import Histories, prepare_histories
-from paperkit.tokenizers.measures import measures
-from paperkit.training.fine_tuning import FineTuned, fine_tune
-from paperkit.training.self_supervised import with_two_events
 
 LEAVES = "leaves"
 _FEWEST = 5  # labelled players on each side of a task: one a fold
@@ -43,7 +43,7 @@ class Transfer:
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        question = churn_question(log)
+        question = churn_task(log)
         players, history = pd.Index(question.labels["player"]), log.before(question.labels)
         is_tested = (split_players(pl.Series(players.to_list()), 1 / 3)["split"] == "validation").to_numpy()
         labels = later_habits(log, question.labels, players[~is_tested])
@@ -94,7 +94,7 @@ class Transfer:
     def fine_tuned(self, encoder: PlayerEncoder, labels: pd.DataFrame, steps: int, seed: int) -> pd.DataFrame:
         """The tested players' log-odds, from one copy of the encoder with an output for each column of `labels`."""
         rows, clock = self._players.get_indexer(labels.index), self.clock.loc[self._players].to_numpy(np.float32)
-        extras, targets = Squashing.fit(clock[rows])(clock), labels.reindex(self._players).to_numpy(np.float32)
+        extras, targets = ArcsinhScaler.fit(clock[rows])(clock), labels.reindex(self._players).to_numpy(np.float32)
         torch.manual_seed(seed)
         network = FineTuned(encoder, extras.shape[1], labels.shape[1]).to(encoder.lift.weight.device)
         fine_tune(network, self._tokens, extras, targets, rows, steps, seed, _EPOCHS)

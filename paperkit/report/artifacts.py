@@ -16,8 +16,8 @@ from paperkit import store
 from paperkit.report.fonts import drawable
 from paperkit.report.manifest import add_to_manifest, read_manifest, title_of
 from paperkit.report.page import write_index
+from paperkit.report.table_files import as_csv
 from paperkit.report.tables import as_latex, as_markdown, escape_markdown, readable
-from paperkit.table_files import as_csv
 from paperkit.training.runs import Run
 
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
@@ -15,6 +16,12 @@ from paperkit.report.fonts import MONOSPACED, drawable, families
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#333333", "#C9BB1E")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+
+
+def style(place: int) -> dict[str, Any]:
+    """The colour and marker of a series. After the eighth, the colours come round again with other markers."""
+    turn, colour = divmod(place, len(COLOURS))
+    return {"color": COLOURS[colour], "marker": MARKERS[(colour + turn) % len(MARKERS)]}
 
 
 def use_theme() -> None:
@@ -38,8 +45,7 @@ def plot_intervals(ax: Axes, table: pd.DataFrame, x: str, y: str, by: str) -> No
     for place, (name, rows) in enumerate(groups):
         nudge = ScaledTranslation(0.04 * (place - (len(groups) - 1) / 2), 0, ax.figure.dpi_scale_trans)
         reach = (rows[[f"{y}_low", f"{y}_high"]].to_numpy().T - rows[y].to_numpy()) * [[-1], [1]]
-        style = {"color": COLOURS[place], "marker": MARKERS[place], "elinewidth": 0.8, "label": name}
-        ax.errorbar(rows[x], rows[y], reach, transform=ax.transData + nudge, **style)
+        ax.errorbar(rows[x], rows[y], reach, transform=ax.transData + nudge, elinewidth=0.8, label=name, **style(place))
         for end in ("low", "high"):  # nudged bars do not count towards the limits by themselves
             ax.update_datalim(rows[[x, f"{y}_{end}"]].dropna().to_numpy(float))
     ax.autoscale_view()

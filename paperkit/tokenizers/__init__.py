@@ -1,1 +1,1 @@
-"""An EventLog to arrays: text (player2vec), structured (Structformer) and aggregates (trees)."""
+"""The papers' tokenizers: `text` for player2vec, `structured` for Structformer, and `aggregates` for its trees."""

@@ -91,3 +91,31 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges `start:start + length`, one after another, with no Python loop."""
     offsets = offsets_of(lengths)
     return np.asarray(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Stretches of a flat token array."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, which: np.ndarray) -> Self:
+        return type(self)(self.starts[which], self.lengths[which])
+
+    @property
+    def rows(self) -> np.ndarray:
+        return spans(self.starts, self.lengths)
+
+    def cut(self, size: int) -> Self:
+        counts = -(-self.lengths // size)
+        skipped = spans(np.zeros_like(counts), counts) * size
+        remaining = np.repeat(self.lengths, counts) - skipped
+        return type(self)(np.repeat(self.starts, counts) + skipped, remaining.clip(max=size))
+
+    def last(self, size: int) -> Self:
+        lengths = self.lengths.clip(max=size)
+        return type(self)(self.starts + self.lengths - lengths, lengths)

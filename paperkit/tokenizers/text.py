@@ -156,3 +156,8 @@ class TextTokenizer:
 
 def _words(texts: list[str]) -> list[str]:
     return pl.select(as_word(pl.lit(pl.Series(texts, dtype=pl.String)))).to_series().to_list()
+
+
+def with_cls(values: np.ndarray, lengths: np.ndarray, filler: int = CLS) -> np.ndarray:
+    """Blocks that lie end to end, each given a first token."""
+    return np.insert(values, offsets_of(lengths)[:-1], filler)

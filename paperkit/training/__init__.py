@@ -1,1 +1,4 @@
-"""Specs to finished runs: the one gradient loop, objectives, batching and devices."""
+"""The papers' training. `loop` has the optimiser step, and `masked_lm` and `engagement` have the losses.
+
+`spec` describes a run, and `runs` trains it or finds it in the store.
+"""

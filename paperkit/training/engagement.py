@@ -1,30 +1,57 @@
-"""Structformer's objectives: from one session, predict how many its player has."""
+"""Structformer's objectives (§3.3): from one session, predict how many its player has.
 
-from functools import partial
+`session_targets` makes the labels, and `Engagement.batch` has the loss. torch is imported where it is used, since the
+trees share the labels and run in a process without it.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+from scipy.special import log_softmax
 
-from paperkit.models.configs import Features, MLPShape, StructformerShape
-from paperkit.models.mlp import MLP
-from paperkit.models.packing import to_device
-from paperkit.models.structformer import Structformer
+from paperkit.errors import PaperkitError
+from paperkit.events.labels import Counting, classify, session_counts
+from paperkit.events.splits import SPLITS
+from paperkit.models.configs import Features
 from paperkit.tokenizers.arrays import offsets_of, spans
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.training.batching import chunks, fixed_subset, jittered
-from paperkit.training.spec import SessionCount
-from paperkit.training.targets import score_outputs, session_splits, session_targets
+from paperkit.training.spec import RunSpec
 from paperkit.training.task import Batch
-from paperkit.training.teams import Team
-from paperkit.training.weights import save_weights
+
+if TYPE_CHECKING:
+    import torch
+
+    from paperkit.runtime.distributed import ProcessGroup
 
 _SCORED_TOGETHER = 128  # sessions
 _GAP = 0  # the column of the seconds since the previous event
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionCount:
+    """Classification between `cuts`, or with no cuts the regression of log1p(count)."""
+
+    cuts: tuple[int, ...] = ()
+    counting: Counting = "all"
+    scored: int | None = None  # the most sessions that score a finished model; None is all
+    jitter: float = 0.0  # in training, events are shuffled among neighbours up to this many places away
+    shuffled: bool = False  # a control: a network reads each session in random order, also when it is scored
+    leaked: float = 0.0  # a control: this share of the validation players' sessions is trained on, and not scored
+
+    def network(self, shape: Any, folder: Path) -> "torch.nn.Module":
+        """Untrained, for the tokenizer in `folder`."""
+        if not (hasattr(shape, "positions") and (folder / "structured.json").exists()):
+            raise PaperkitError(
+                f"SessionCount needs sessions, and a shape with a number of positions. It got {shape!r}."
+            )
+        return shape.build(features_of(StructuredTokenizer.load(folder)), outputs=len(self.cuts) + 1)
+
+    def task(self, spec: RunSpec, device: "torch.device", group: "ProcessGroup") -> "Engagement":
+        return Engagement(self, spec, device, group)
 
 
 def features_of(tokenizer: StructuredTokenizer) -> Features:
@@ -32,49 +59,68 @@ def features_of(tokenizer: StructuredTokenizer) -> Features:
     return Features(rows=tokenizer.rows, slots=slots, numbers=len(tokenizer.numerical))
 
 
-def build_network(shape: StructformerShape | MLPShape, features: Features, outputs: int) -> Structformer | MLP:
-    return MLP(shape, features, outputs) if isinstance(shape, MLPShape) else Structformer(shape, features, outputs)
+def session_targets(sessions: Sessions, objective: SessionCount) -> np.ndarray:
+    counts = session_counts(sessions.tokens.samples, objective.counting)
+    return classify(counts, list(objective.cuts)) if objective.cuts else np.log1p(counts).astype(np.float32)
+
+
+def session_splits(sessions: Sessions, objective: SessionCount) -> dict[str, np.ndarray]:
+    """Each split's sessions."""
+    splits = {split: sessions.tokens.in_split(split) for split in SPLITS}
+    if objective.leaked:
+        leaked = np.random.default_rng(1).random(len(splits["validation"])) < objective.leaked
+        splits["fit"] = np.sort(np.append(splits["fit"], splits["validation"][leaked]))
+        splits["validation"] = splits["validation"][~leaked]
+    return splits
 
 
 class Engagement:
+    """The model takes (categories, numbers, lengths) of sessions that lie end to end, and returns a row a session."""
+
     held_out = ("tune", "validation")
 
-    def __init__(
-        self,
-        sessions: Sessions,
-        shape: StructformerShape | MLPShape,
-        objective: SessionCount,
-        device: torch.device,
-        team: Team,
-    ) -> None:
-        self.sessions, self.objective, self.device, self.team = sessions, objective, device, team
+    def __init__(self, objective: SessionCount, spec: RunSpec, device: "torch.device", group: "ProcessGroup") -> None:
+        self.objective, self.device, self.group = objective, device, group
+        self.sessions = sessions = Sessions(spec.data)
+        self.model: Any = objective.network(spec.model, sessions.folder).to(device)
         self.targets, self.splits = session_targets(sessions, objective), session_splits(sessions, objective)
-        self.lengths = sessions.tokens.lengths.clip(max=shape.positions - 1)
-        self.fit = self.splits["fit"]
-        self.samples = len(self.fit)
-        self.model = build_network(shape, features_of(sessions.tokenizer), len(objective.cuts) + 1).to(device)
-        if not objective.cuts:  # start at the mean, as the trees do
-            torch.nn.init.constant_(self.model.head.bias, float(self.targets[self.fit].mean()))
+        self.lengths = sessions.tokens.lengths.clip(max=spec.model.positions - 1)
+        self.samples = len(self.splits["fit"])
+        if not objective.cuts and (bias := getattr(getattr(self.model, "head", None), "bias", None)) is not None:
+            bias.data.fill_(float(self.targets[self.splits["fit"]].mean()))  # start at the mean, as the trees do
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
-        samples = self.fit[samples]
+        from torch.nn import functional as F
+
+        from paperkit.runtime.devices import to_device
+
+        samples = self.splits["fit"][samples]
         inputs = self._inputs(samples, self.objective.jitter, epoch)
-        return Batch(len(samples), partial(self._loss, inputs, self.targets[samples]))
+
+        def loss() -> "torch.Tensor":
+            outputs, targets = self._predict(*inputs), to_device(self.targets[samples], self.device)
+            if self.objective.cuts:
+                return F.cross_entropy(outputs, targets, reduction="sum")
+            return F.mse_loss(outputs[:, 0], targets, reduction="sum")
+
+        return Batch(len(samples), loss)
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
+        import torch
+
         samples = fixed_subset(self.splits[split], most)
         order = self.lengths[samples].argsort(kind="stable")  # like lengths together make few, full attention groups
-        mine = chunks(samples[order], _SCORED_TOGETHER)[self.team.mine]
-        none = torch.zeros(0, len(self.objective.cuts) + 1, device=self.device)  # a member's share can be empty
-        found = torch.cat([none, *(self._predict(*self._inputs(some)) for some in mine)]).cpu().numpy()
-        samples, outputs = self.team.joined(np.concatenate([samples[:0], *mine]), found)
+        shard = chunks(samples[order], _SCORED_TOGETHER)[self.group.shard]
+        none = torch.zeros(0, len(self.objective.cuts) + 1, device=self.device)  # a rank's shard can be empty
+        found = torch.cat([none, *(self._predict(*self._inputs(some)) for some in shard)]).cpu().numpy()
+        samples, outputs = self.group.gather(np.concatenate([samples[:0], *shard]), found)
         return {**score_outputs(outputs, self.targets[samples]), "outputs": outputs, "samples": samples}
 
-    def _loss(self, inputs: tuple[np.ndarray, ...], labels: np.ndarray) -> Tensor:
-        outputs, targets = self._predict(*inputs), to_device(labels, self.device)
-        if targets.is_floating_point():
-            return F.mse_loss(outputs[:, 0], targets, reduction="sum")
-        return F.cross_entropy(outputs, targets, reduction="sum")
+    def save(self, folder: Path) -> None:
+        from paperkit.runtime.checkpoints import save_weights
+
+        save_weights(self.model, folder / "model.safetensors")
+        self.sessions.tokenizer.save(folder)
 
     def _inputs(self, samples: np.ndarray, jitter: float = 0.0, epoch: int = 0) -> tuple[np.ndarray, ...]:
         tokens, lengths = self.sessions.tokens, self.lengths[samples]
@@ -92,9 +138,18 @@ class Engagement:
             numbers[:, _GAP] = tokens["numbers"][np.insert(later, firsts - np.arange(len(firsts)), rows[firsts]), _GAP]
         return tokens["categories"][moved], numbers, lengths
 
-    def _predict(self, categories: np.ndarray, numbers: np.ndarray, lengths: np.ndarray) -> Tensor:
+    def _predict(self, categories: np.ndarray, numbers: np.ndarray, lengths: np.ndarray) -> "torch.Tensor":
+        from paperkit.runtime.devices import to_device
+
         return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()
 
-    def save(self, folder: Path) -> None:
-        save_weights(self.model, folder / "model.safetensors")
-        self.sessions.tokenizer.save(folder)
+
+def score_outputs(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    """The mean loss, and for classes the confusion matrix (true by predicted), from which every metric follows."""
+    outputs = outputs.astype(np.float64)
+    classes = outputs.shape[1]
+    if classes == 1:
+        return {"loss": float(np.mean((outputs[:, 0] - targets) ** 2))}
+    loss = -log_softmax(outputs, axis=1)[np.arange(len(targets)), targets].mean()
+    confusion = np.bincount(targets * classes + outputs.argmax(axis=1), minlength=classes**2)
+    return {"loss": float(loss), "confusion": confusion.reshape(classes, classes).tolist()}

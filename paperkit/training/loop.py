@@ -1,23 +1,28 @@
-"""The one gradient loop."""
+"""The one training loop. `Loop.step` is the optimiser step, and `Loop.run` adds evaluation and checkpoints."""
 
+import json
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
-from paperkit.training.batching import prefetched, shuffled_steps
-from paperkit.training.checkpoints import Checkpoints
-from paperkit.training.devices import autocast
-from paperkit.training.gradients import Gradients
+from paperkit.errors import PaperkitError
+from paperkit.runtime.checkpoints import Checkpoints
+from paperkit.runtime.devices import autocast
+from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
+from paperkit.training.batching import chunks, prefetched, shuffled_steps
 from paperkit.training.muon import add_muon
 from paperkit.training.spec import Optimisation
 from paperkit.training.task import Batch, ScoredTask, Task
-from paperkit.training.teams import ALONE, Team
+
+_STATEFUL = ("model", "optimiser", "scheduler", "plateau", "scaler")  # what a checkpoint holds of a loop
 
 
 @dataclass
@@ -26,9 +31,9 @@ class Progress:
 
     kept_step: int
     step: int = 0
-    losses: list[torch.Tensor] = field(default_factory=list)  # since the last evaluation
+    losses: list[Tensor] = field(default_factory=list)  # since the last evaluation
     curve: list[dict[str, Any]] = field(default_factory=list)
-    best: dict[str, torch.Tensor] | None = None
+    best: dict[str, Tensor] | None = None
     best_loss: float = math.inf
 
     @property
@@ -38,118 +43,154 @@ class Progress:
 
 class Loop:
     def __init__(
-        self, task: Task, settings: Optimisation, device: torch.device, dtype: torch.dtype, team: Team = ALONE
+        self,
+        task: Task,
+        settings: Optimisation,
+        device: torch.device,
+        dtype: torch.dtype,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self.task, self.settings, self.device, self.dtype, self.team = task, settings, device, dtype, team
-        self.gradients = Gradients(task, settings.batch, device, dtype, team)
-        self.scaler, self.gather = self.gradients.scaler, self.gradients.gather
-        self.optimiser = _optimiser(task.model, settings)
-        self.plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(
-            self.optimiser, factor=0.1, patience=settings.patience, min_lr=settings.lowest_rate
+        self.task, self.settings, self.device, self.dtype, self.group = task, settings, device, dtype, group
+        model: Any = task.model
+        self.model = model
+        self.steps = steps = settings.steps(task.samples)
+        self.micro_batch = settings.batch
+        self.is_divisible = getattr(task, "is_divisible", True)
+
+        learning_rate, betas = float(settings.rate), (0.9, settings.beta2)
+        self.optimiser = torch.optim.AdamW(
+            model.parameters(), learning_rate, betas, weight_decay=settings.decay, fused=True
         )
+        if settings.optimiser == "muon" and hasattr(model, "hidden_matrices"):
+            add_muon(self.optimiser, model.hidden_matrices())
+        self.scheduler = LambdaLR(self.optimiser, lambda done: settings.ramp(done + 1, steps))
+        self.plateau = ReduceLROnPlateau(self.optimiser, patience=settings.patience, min_lr=settings.lowest_rate)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+
+    def step(self, batches: list[Batch]) -> Tensor:
+        """One optimiser step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
+        targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
+        while True:
+            batches = [piece for batch in batches for piece in self._resized(batch)]
+            self.model.train().zero_grad()
+            mean = torch.zeros((), device=self.device)
+            try:
+                for batch in batches:  # gradient accumulation
+                    with autocast(self.device, self.dtype):
+                        loss = batch.loss() / (targets / self.group.world_size)  # the forward pass
+                    self.scaler.scale(loss).backward()
+                    mean += loss.detach()
+                break
+            except torch.OutOfMemoryError:
+                loss = mean  # frees the failed attempt's activations
+                self._handle_oom(batches)
+        self.group.average_gradients(self.model)
+        if self.settings.max_grad_norm:
+            self.scaler.unscale_(self.optimiser)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.max_grad_norm, foreach=True)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.scheduler.step()
+        return self.group.all_reduce(mean / self.group.world_size)
 
     def run(self, seed: int, report: Callable[[float], None], checkpoints: Checkpoints | None = None) -> dict[str, Any]:
         """Train, and leave the model at its best weights on the tune split, or at its last if there is none.
 
         Validation is only ever written down. `report` hears the share of steps done.
         """
-        task, settings = self.task, self.settings
-        steps = settings.steps(task.samples)
-        checks = {math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
-        done = self._restore(state) if checkpoints and (state := checkpoints.read()) else Progress(kept_step=steps)
+        settings, steps = self.settings, self.steps
+        evaluated = {math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
+        done = self._resume(state) if checkpoints and (state := checkpoints.read()) else Progress(kept_step=steps)
         resumed = done.step
-        order = islice(shuffled_steps(task.samples, settings.batch * settings.accumulation, seed), resumed, steps)
-        batches = (self.gather(samples, epoch) for epoch, samples in order)
+        order = islice(shuffled_steps(self.task.samples, settings.batch * settings.accumulation, seed), resumed, steps)
+        batches = (self.micro_batches(samples, epoch) for epoch, samples in order)
         for micro_batches in batches if self.device.type == "cpu" else prefetched(batches):
             done.step += 1
-            if self.team.size > 1 and self.gradients.is_divisible:  # or the members would share their dropout
-                torch.manual_seed(np.random.SeedSequence([seed, done.step, self.team.rank]).generate_state(1)[0])
-            done.losses.append(self.update(micro_batches, ramp := settings.ramp(done.step, steps)))
+            if self.group.world_size > 1 and self.is_divisible:  # or the ranks would share their dropout
+                torch.manual_seed(np.random.SeedSequence([seed, done.step, self.group.rank]).generate_state(1)[0])
+            learning_rate = self.optimiser.param_groups[0]["lr"]
+            done.losses.append(self.step(micro_batches))
             report(done.step / steps)
-            if done.step in checks:
-                self._evaluate(done, ramp, done.step == steps)
+            if done.step in evaluated:
+                self._evaluate(done, learning_rate)
             if done.has_diverged:
                 break
             if checkpoints and checkpoints.is_due:
-                checkpoints.write(self._state(done))
+                checkpoints.write(self._checkpoint(done))
         if done.best is not None:
-            task.model.load_state_dict(done.best)
+            self.model.load_state_dict(done.best)
         history = {"steps": done.step, "kept_step": done.kept_step, "diverged": done.has_diverged, "curve": done.curve}
-        memory = {"recomputed": getattr(task.model, "recompute", False), "micro_batch": self.gradients.micro_batch}
+        memory = {"recomputed": getattr(self.model, "gradient_checkpointing", False), "micro_batch": self.micro_batch}
         return {**history, **memory, "resumed_from": resumed}
 
-    def update(self, batches: list[Batch], ramp: float = 1.0) -> torch.Tensor:
-        """One step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
-        mean = self.gradients.compute(batches)
-        group = self.optimiser.param_groups[0]
-        if self.settings.max_grad_norm:
-            self.scaler.unscale_(self.optimiser)
-            torch.nn.utils.clip_grad_norm_(group["params"], self.settings.max_grad_norm, foreach=True)
-        scheduled = group["lr"]
-        group["lr"] = ramp * scheduled
-        self.scaler.step(self.optimiser)
-        group["lr"] = scheduled
-        self.scaler.update()
-        return mean
+    def micro_batches(self, samples: np.ndarray, epoch: int) -> list[Batch]:
+        """This rank's share of a step's samples, gathered on the host."""
+        return self._split(samples[self.group.shard] if self.is_divisible else samples, epoch)
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
-        self.task.model.eval()
+        self.model.eval()
         with torch.no_grad(), autocast(self.device, self.dtype):
-            return cast(ScoredTask, self.task).score(split, most)
+            scores = cast(ScoredTask, self.task).score(split, most)
+        return {name: score.item() if getattr(score, "ndim", None) == 0 else score for name, score in scores.items()}
 
-    def _evaluate(self, done: Progress, ramp: float, is_last: bool) -> None:
-        most, held_out = self.settings.curve_samples, getattr(self.task, "held_out", ())
-        rate = self.optimiser.param_groups[0]["lr"] * ramp
-        point = {"step": done.step, "rate": rate, "train_loss": torch.stack(done.losses).mean().item()}
-        if "tune" in held_out and (is_last or (len(done.curve) + 1) % self.settings.tune_every == 0):
-            point["tune_loss"] = self.score("tune", self.settings.tune_samples or most)["loss"]
+    def _evaluate(self, done: Progress, learning_rate: float) -> None:
+        settings, held_out, is_last = self.settings, getattr(self.task, "held_out", ()), done.step == self.steps
+        train_loss = torch.stack(done.losses).mean().item()
+        point: dict[str, Any] = {"step": done.step, "rate": learning_rate, "train_loss": train_loss}
+        if "tune" in held_out and (is_last or (len(done.curve) + 1) % settings.tune_every == 0):
+            point["tune_loss"] = self.score("tune", settings.tune_samples or settings.curve_samples)["loss"]
         if "validation" in held_out:
-            scores = self.score("validation", most)
+            scores = self.score("validation", settings.curve_samples)
             point["validation"] = {k: v for k, v in scores.items() if not isinstance(v, np.ndarray)}
         done.curve.append(point)
         done.losses.clear()
         if done.has_diverged:
             return
         if point.get("tune_loss", math.inf) < done.best_loss:
-            done.best, done.best_loss = deepcopy(self.task.model.state_dict()), point["tune_loss"]
+            done.best, done.best_loss = deepcopy(self.model.state_dict()), point["tune_loss"]
             done.kept_step = done.step
-        if self.settings.schedule == "plateau" and ("tune_loss" in point or "tune" not in held_out):
-            self.plateau.step(point.get("tune_loss", point["train_loss"]))
+        if settings.schedule == "plateau" and not is_last and ("tune_loss" in point or "tune" not in held_out):
+            before = self.optimiser.param_groups[0]["lr"]
+            self.plateau.step(point.get("tune_loss", train_loss))
+            if (after := self.optimiser.param_groups[0]["lr"]) != before:
+                self.scheduler.base_lrs[0] *= after / before  # or the next step would undo the cut
 
-    def _state(self, done: Progress) -> dict[str, Any]:
+    def _split(self, samples: np.ndarray, epoch: int) -> list[Batch]:
+        return [
+            replace(self.task.batch(some, epoch), source=(some, epoch)) for some in chunks(samples, self.micro_batch)
+        ]
+
+    def _resized(self, batch: Batch) -> list[Batch]:
+        """A batch that was gathered ahead can be larger than what now fits."""
+        return self._split(*batch.source) if batch.source and len(batch.source[0]) > self.micro_batch else [batch]
+
+    def _handle_oom(self, batches: list[Batch]) -> None:
+        """First turn on gradient checkpointing, and then halve the micro-batch."""
+        largest = max((len(batch.source[0]) for batch in batches if batch.source), default=1)
+        if not getattr(self.model, "gradient_checkpointing", True):
+            self.model.gradient_checkpointing = True
+        elif self.is_divisible and largest > 1:
+            self.micro_batch = -(-largest // 2)
+        else:
+            raise PaperkitError(
+                f"The {self.device.type} device ran out of memory on the smallest batch that this model can take. Free "
+                "some of it, or choose a smaller profile."
+            ) from None
+
+    def _checkpoint(self, done: Progress) -> dict[str, Any]:
+        state = {name: getattr(self, name).state_dict() for name in _STATEFUL}
         random = {"cpu": torch.get_rng_state()}
         if self.device.type != "cpu":
             random[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
-        return {
-            "progress": vars(done) | {"losses": torch.stack(done.losses) if done.losses else []},
-            "weights": self.task.model.state_dict(),
-            "moments": self.optimiser.state_dict()["state"],
-            "rate": self.optimiser.param_groups[0]["lr"],
-            "plateau": self.plateau.state_dict(),
-            "scaler": self.scaler.state_dict(),
-            "random": random,
-        }
+        return state | {"progress": vars(done) | {"curve": json.dumps(done.curve)}, "random": random}
 
-    def _restore(self, state: dict[str, Any]) -> Progress:
-        """A run may go on with another device or team, which finds its own micro-batch."""
-        self.task.model.load_state_dict(state["weights"])
-        moments = {int(place): moment for place, moment in state["moments"].items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-        self.optimiser.param_groups[0]["lr"] = state["rate"]
-        self.plateau.load_state_dict(state["plateau"])
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
+    def _resume(self, state: dict[str, Any]) -> Progress:
+        """A run may go on with another device or world size, which finds its own micro-batch."""
+        for name in (name for name in _STATEFUL if state[name]):  # the scaler has a state only under fp16
+            getattr(self, name).load_state_dict(state[name])
         torch.set_rng_state(state["random"]["cpu"])
         if self.device.type != "cpu" and self.device.type in state["random"]:
             torch.get_device_module(self.device).set_rng_state(state["random"][self.device.type], self.device)
-        done = Progress(**state["progress"])
+        done = Progress(**state["progress"] | {"curve": json.loads(state["progress"]["curve"])})
         done.losses = [loss.to(self.device) for loss in done.losses]
         return done
-
-
-def _optimiser(model: Any, settings: Optimisation) -> torch.optim.AdamW:
-    betas = (0.9, settings.beta2)
-    adamw = torch.optim.AdamW(model.parameters(), settings.rate, betas, weight_decay=settings.decay, fused=True)
-    if settings.optimiser == "muon" and hasattr(model, "hidden_matrices"):
-        add_muon(adamw, model.hidden_matrices())
-    return adamw

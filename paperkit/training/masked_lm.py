@@ -1,90 +1,181 @@
-"""player2vec's objective: predict masked tokens."""
+"""player2vec's objective (§3.3): masked language modelling. `mask_blocks` masks, and `MaskedLM.batch` has the loss.
 
+torch is imported where it is used, since profiles name this objective in processes that have no need of torch.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch.nn import functional as F
-from transformers import PreTrainedTokenizerFast
 
-from paperkit.models.configs import LongformerShape
-from paperkit.models.longformer import Longformer
-from paperkit.models.packing import to_device
+from paperkit.errors import PaperkitError
+from paperkit.models.configs import Features
+from paperkit.tokenizers.arrays import Blocks, offsets_of, spans
 from paperkit.tokenizers.datasets import Documents
-from paperkit.tokenizers.text import SPECIALS, Role
-from paperkit.training.batching import Blocks, chunks, with_cls
-from paperkit.training.masking import (
-    MaskedText,
-    fixed_passages,
-    jitter_events,
-    mask_blocks,
-    mask_for_scoring,
-    whole_documents,
-)
-from paperkit.training.spec import MaskedTokens
+from paperkit.tokenizers.text import MASK, SPECIALS, Role, TextTokenizer, with_cls
+from paperkit.training.batching import chunks, fixed_subset, jittered
+from paperkit.training.spec import RunSpec
 from paperkit.training.task import Batch
-from paperkit.training.teams import Team
 
+if TYPE_CHECKING:
+    import torch
+
+    from paperkit.runtime.distributed import ProcessGroup
+
+_VALIDATION_SEED = (0,)
 _SCORED_TOGETHER = 4096  # tokens
 
 
+@dataclass(frozen=True, kw_only=True)
+class MaskedTokens:
+    """Validation is masked once, in passages that every model size cuts into its own blocks."""
+
+    share: float = 0.15  # the masking probability
+    passage: int
+    scored: int | None = None  # the most full passages' worth of tokens that score a model; None is all
+    jitter: float = 0.0  # in training, events are shuffled among neighbours up to this many places away
+
+    def network(self, shape: Any, folder: Path) -> "torch.nn.Module":
+        """Untrained, for the tokenizer in `folder`. A token is one categorical feature, and each word is a class."""
+        if not (hasattr(shape, "block") and (folder / "text.json").exists()):
+            raise PaperkitError(f"MaskedTokens needs documents, and a shape with a block length. It got {shape!r}.")
+        words = TextTokenizer.load(folder).tokenizer.get_vocab_size()
+        return shape.build(Features(rows=words, slots=(1,), numbers=0), outputs=words)
+
+    def task(self, spec: RunSpec, device: "torch.device", group: "ProcessGroup") -> "MaskedLM":
+        return MaskedLM(self, spec, device, group)
+
+
+@dataclass(frozen=True)
+class MaskedText:
+    """Blocks end to end, without [CLS]."""
+
+    lengths: np.ndarray
+    truth: np.ndarray
+    shown: np.ndarray
+    chosen: np.ndarray
+    roles: np.ndarray
+
+
+def mask_blocks(documents: Documents, blocks: Blocks, share: float, seed: tuple[int, ...]) -> MaskedText:
+    """Of the chosen tokens, 80% become [MASK], 10% a random word, and 10% stay.
+
+    A block's mask depends on the seed and its place in the corpus, never on which blocks share its batch.
+    """
+    rows = blocks.rows
+    truth = documents.tokens["ids"][rows].astype(np.int64)
+    draws = [
+        np.random.default_rng([start, *seed]).random((3, n))
+        for start, n in zip(blocks.starts, blocks.lengths, strict=True)
+    ]
+    choice, action, substitute = np.concatenate(draws, axis=1)
+    choice[truth < len(SPECIALS)] = np.inf  # [SEP] and [UNK] are never masked
+    lowest = np.repeat(np.minimum.reduceat(choice, offsets_of(blocks.lengths)[:-1]), blocks.lengths)
+    chosen = np.isfinite(choice) & ((choice < share) | (choice == lowest))  # at least one a block
+    words = documents.tokenizer.tokenizer.get_vocab_size() - len(SPECIALS)
+    random_word = len(SPECIALS) + (substitute * words).astype(np.int64)
+    shown = np.select([chosen & (action < 0.8), chosen & (action < 0.9)], [MASK, random_word], truth)
+    return MaskedText(blocks.lengths, truth, shown, chosen, documents.tokens["roles"][rows])
+
+
 class MaskedLM:
-    def __init__(
-        self,
-        documents: Documents,
-        shape: LongformerShape,
-        objective: MaskedTokens,
-        seed: int,
-        device: torch.device,
-        team: Team,
-    ) -> None:
-        self.documents, self.objective, self.seed, self.device, self.team = documents, objective, seed, device, team
-        self.model = Longformer.build(shape, documents.tokenizer.tokenizer.get_vocab_size()).to(device)
-        self.blocks = whole_documents(documents, "fit").cut(shape.block - 1)
+    """The model takes (ids, lengths, masked rows), and returns the logits at those rows."""
+
+    def __init__(self, objective: MaskedTokens, spec: RunSpec, device: "torch.device", group: "ProcessGroup") -> None:
+        self.objective, self.seed, self.device, self.group = objective, spec.seed, device, group
+        self.documents = Documents(spec.data)
+        self.model: Any = objective.network(spec.model, self.documents.folder).to(device)
+        self.block: int = spec.model.block
+        self.blocks = whole_documents(self.documents, "fit").cut(self.block - 1)
         self.samples = len(self.blocks)
         # The paper has no tune players, and keeps the last weights.
-        self.held_out = ("tune", "validation") if len(documents.tokens.in_split("tune")) else ("validation",)
+        self.held_out = ("tune", "validation") if len(self.documents.tokens.in_split("tune")) else ("validation",)
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
+        from torch.nn import functional as F
+
+        from paperkit.runtime.devices import to_device
+
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
         if self.objective.jitter:
             text = jitter_events(text, self.objective.jitter, np.random.default_rng([self.seed, epoch, samples[0]]))
-        ids, lengths, masked, truth = self._inputs(text)
-        device = self.device
-        return Batch(
-            len(truth), lambda: self.model.loss(to_device(ids, device), lengths, masked, to_device(truth, device))
-        )
+        shown, lengths, masked, hidden = self._inputs(text)
+
+        def loss() -> "torch.Tensor":
+            """The cross-entropy of the masked tokens."""
+            ids, truth = to_device(shown, self.device), to_device(hidden, self.device)
+            if hasattr(self.model, "loss"):  # the same as below, a few rows of logits at a time
+                return self.model.loss(ids, lengths, masked, truth)
+            return F.cross_entropy(self.model(ids, lengths, masked).float(), truth, reduction="sum")
+
+        return Batch(len(hidden), loss)
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
+        import torch
+
+        from paperkit.runtime.devices import to_device
+
         passages = fixed_passages(self.documents, split, self.objective, most)
         samples, scores = [np.zeros(0, np.int64)], [np.zeros((0, 2), np.float32)]
         together = max(1, int(_SCORED_TOGETHER / passages.lengths.mean()))
-        for some in chunks(np.arange(len(passages)), together)[self.team.mine]:
+        for some in chunks(np.arange(len(passages)), together)[self.group.shard]:
             text = mask_for_scoring(self.documents, passages[some], self.objective)
             ids, lengths, masked_rows, hidden = self._inputs(text)
             logits = self.model(to_device(ids, self.device), lengths, masked_rows).float()
             truth = to_device(hidden, self.device)
-            losses, correct = F.cross_entropy(logits, truth, reduction="none"), logits.argmax(dim=1) == truth
+            losses = torch.nn.functional.cross_entropy(logits, truth, reduction="none")
             samples.append(passages[some].rows[text.chosen])
-            scores.append(torch.stack([losses, correct], dim=1).cpu().numpy())
-        rows, outputs = self.team.joined(np.concatenate(samples), np.concatenate(scores))
+            scores.append(torch.stack([losses, logits.argmax(dim=1) == truth], dim=1).cpu().numpy())
+        rows, outputs = self.group.gather(np.concatenate(samples), np.concatenate(scores))
         roles, loss = self.documents.tokens["roles"][rows], outputs[:, 0].sum(dtype=float) / max(len(rows), 1)
         masked, right = (np.bincount(roles, weights, len(Role)).tolist() for weights in (None, outputs[:, 1]))
         return {"loss": float(loss), "masked": masked, "correct": right, "samples": rows, "outputs": outputs}
 
-    def _inputs(self, text: MaskedText) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The ids and lengths of blocks with [CLS], the masked rows, and what they hide."""
-        lengths = Blocks(text.lengths, text.lengths).cut(self.model.block - 1).lengths
-        masked = np.flatnonzero(with_cls(text.chosen, lengths, False))
-        return with_cls(text.shown, lengths), lengths + 1, masked, text.truth[text.chosen]
-
     def save(self, folder: Path) -> None:
-        """A folder that `AutoModelForMaskedLM` and `AutoTokenizer` open."""
-        self.model.save(folder)
+        """A Longformer's folder opens with `AutoModelForMaskedLM` and `AutoTokenizer`."""
+        from transformers import PreTrainedTokenizerFast
+
+        from paperkit.runtime.checkpoints import save_weights
+
+        if hasattr(self.model, "save"):
+            self.model.save(folder)
+        else:
+            save_weights(self.model, folder / "model.safetensors")
         self.documents.tokenizer.save(folder)
         specials = {f"{token.strip('[]').lower()}_token": token for token in SPECIALS}
         words = self.documents.tokenizer.tokenizer
-        PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.model.block, **specials).save_pretrained(
-            folder
-        )
+        PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.block, **specials).save_pretrained(folder)
+
+    def _inputs(self, text: MaskedText) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The ids and lengths of blocks with [CLS], the masked rows, and what they hide."""
+        lengths = Blocks(text.lengths, text.lengths).cut(self.block - 1).lengths
+        masked = np.flatnonzero(with_cls(text.chosen, lengths, False))
+        return with_cls(text.shown, lengths), lengths + 1, masked, text.truth[text.chosen]
+
+
+def whole_documents(documents: Documents, split: str) -> Blocks:
+    tokens = documents.tokens
+    return Blocks(tokens.offsets[:-1], tokens.lengths)[tokens.in_split(split)]
+
+
+def fixed_passages(documents: Documents, split: str, objective: MaskedTokens, most: int | None) -> Blocks:
+    """As many tokens as `most` full passages hold, so that a log of short documents is scored as precisely."""
+    passages = whole_documents(documents, split).cut(objective.passage)
+    most = most and round(most * objective.passage / passages.lengths.mean())
+    return passages[fixed_subset(np.arange(len(passages)), most)]
+
+
+def mask_for_scoring(documents: Documents, passages: Blocks, objective: MaskedTokens) -> MaskedText:
+    """Every size, seed and baseline is scored on these same tokens."""
+    return mask_blocks(documents, passages, objective.share, _VALIDATION_SEED)
+
+
+def jitter_events(text: MaskedText, reach: float, rng: np.random.Generator) -> MaskedText:
+    """An augmentation: whole events change places with their neighbours, each with its tokens and their masks."""
+    opens = text.roles == Role.EVENT
+    opens[offsets_of(text.lengths)[:-1]] = True
+    starts = np.flatnonzero(opens)
+    order = jittered(np.diff(starts.searchsorted(offsets_of(text.lengths))), reach, rng)
+    rows = spans(starts[order], np.diff(starts, append=len(opens))[order])
+    return MaskedText(text.lengths, text.truth[rows], text.shown[rows], text.chosen[rows], text.roles[rows])

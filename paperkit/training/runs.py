@@ -1,10 +1,9 @@
 """The store of finished runs: `train` returns one, and trains only if it has to."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from importlib import import_module
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from safetensors.numpy import load_file, save_file
 
 from paperkit import store
 from paperkit.errors import PaperkitError
-from paperkit.training.delegation import delegate, has_lead
-from paperkit.training.scheduling import train_in_turn, train_in_workers
-from paperkit.training.spec import RunSpec, TreeSearch
+from paperkit.runtime.workers import Job, Report, has_rank0, run_in_turn, run_in_workers, send_to_rank0
+from paperkit.training.spec import RunSpec
 
 _PREDICTIONS = {"fit": "fit_predictions.safetensors", "validation": "predictions.safetensors"}
 
@@ -40,46 +38,59 @@ class Run:
         """
         return load_file(self.folder / _PREDICTIONS[split])
 
+    def model(self) -> Any:
+        """The trained network, on the best device and in evaluation mode. For trees, a `lightgbm.Booster`."""
+        shape, objective = self.spec.model, self.spec.objective
+        if hasattr(shape, "load"):
+            return shape.load(self.folder)
+        from paperkit.runtime.checkpoints import load_weights
+        from paperkit.runtime.devices import pick_device
+        from paperkit.training.networks import WEIGHTS, build_task
+
+        if hasattr(objective, "network"):  # from the run's own folder, so the tokens may be gone
+            return load_weights(objective.network(shape, self.folder), self.folder / WEIGHTS)
+        return load_weights(build_task(self.spec, pick_device()).model, self.folder / WEIGHTS)
+
 
 def train(spec: RunSpec) -> Run:
     return train_all([spec])[0]
 
 
 def train_all(specs: Iterable[RunSpec]) -> list[Run]:
-    """The runs in the order given. One progress bar covers all that are not in the store yet."""
+    """The runs in the order given. Those that the store lacks are trained, side by side where that is faster."""
     specs = list(specs)
     keys = [spec.key for spec in specs]
     missing = {key: spec for key, spec in zip(keys, specs, strict=True) if not store.find(f"runs/{key}")}
-    trees = [spec for spec in missing.values() if isinstance(spec.model, TreeSearch)]
-    networks = [spec for spec in missing.values() if not isinstance(spec.model, TreeSearch)]
-    # Other processes read the files, so they cannot run what only this one holds.
-    is_on_disk = all(code.key() == code.key_on_disk() for code in {spec.code for spec in networks})
+    # Other processes read the package's files, so they cannot run what only this one holds.
+    is_on_disk = {code: code.key() == code.key_on_disk() for code in {spec.code for spec in missing.values()}}
+    trees: list[RunSpec] = []
+    networks: list[RunSpec] = []
+    here: list[RunSpec] = []
+    for spec in missing.values():
+        is_portable = not spec.own_classes and (is_on_disk[spec.code] or not spec.is_network)
+        ((networks if spec.is_network else trees) if is_portable else here).append(spec)
     if trees:
-        train_in_workers(trees, train_one, "LightGBM")  # always apart from torch
-    if networks and has_lead() and is_on_disk:
-        train_in_turn(networks, delegate)
-    elif networks and is_on_disk and _fit_side_by_side(networks):
-        train_in_workers(networks, train_one, "Networks")
+        run_in_workers(*_jobs(trees), "LightGBM")  # always apart from torch
+    if networks and has_rank0():
+        run_in_turn([partial(send_to_rank0, spec.to_dict()) for spec in networks], _jobs(networks)[1], "Networks")
     elif networks:
-        train_in_turn(networks, train_one)
+        (run_in_workers if _are_single_threaded(networks) else run_in_turn)(*_jobs(networks), "Networks")
+    if here:
+        run_in_turn(*_jobs(here), "Models of this process")
     if missing and any(not store.find(f"runs/{key}") for key in keys):
-        raise PaperkitError("The package's code changed while it trained. Restart the kernel, and run this again.")
+        raise PaperkitError("The code changed while it trained. Restart the kernel, and run this again.")
     return [Run(store.locate(f"runs/{key}"), spec) for key, spec in zip(keys, specs, strict=True)]
 
 
-def _fit_side_by_side(specs: list[RunSpec]) -> bool:
-    """A small model keeps one core busier than it keeps two."""
-    from paperkit.training.devices import pick_device
-
-    single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
-    return single and len(specs) > 1 and pick_device().type == "cpu"
-
-
-def train_one(spec: RunSpec, report: Callable[[float], None]) -> None:
+def train_one(spec: RunSpec, report: Report) -> None:
     def build(folder: Path) -> None:
-        trainer = import_module(f"paperkit.training.{'boosting' if isinstance(spec.model, TreeSearch) else 'networks'}")
         started, code = time.perf_counter(), spec.code_key
-        record = trainer.fit(spec, folder, report)
+        if hasattr(spec.model, "fit"):
+            record = spec.model.fit(spec, folder, report)
+        else:
+            from paperkit.training.networks import fit
+
+            record = fit(spec, folder, report)
         for split, file in _PREDICTIONS.items():
             arrays = {name: record[split].pop(name) for name in ("samples", "outputs") if name in record.get(split, ())}
             if arrays:
@@ -90,3 +101,21 @@ def train_one(spec: RunSpec, report: Callable[[float], None]) -> None:
 
     store.entry(f"runs/{spec.key}", build)
     report(1.0)
+
+
+def _jobs(specs: list[RunSpec]) -> tuple[list[Job], list[float]]:
+    """And a guess at each one's cost, for the progress bar."""
+
+    def cost(spec: RunSpec) -> float:
+        step = 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
+        return step * (getattr(spec.optimisation, "most_steps", None) or 1000)
+
+    return [partial(train_one, spec) for spec in specs], [*map(cost, specs)]
+
+
+def _are_single_threaded(specs: list[RunSpec]) -> bool:
+    """A small model keeps one core busier than it keeps two."""
+    from paperkit.runtime.devices import pick_device
+
+    single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
+    return single and len(specs) > 1 and pick_device().type == "cpu"

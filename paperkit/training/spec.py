@@ -1,47 +1,19 @@
-"""A run as plain data, so that it trains the same in a cell and in another process."""
+"""A run as plain data: its tokens, model shape, objective, optimiser settings and seed."""
 
+import inspect
+import sys
 from dataclasses import asdict, dataclass, is_dataclass, replace
+from importlib import import_module
 from typing import Any, Literal
 
 from paperkit import store
-from paperkit.code_keys import Code
-from paperkit.errors import PaperkitError, listing
-from paperkit.events.labels import Counting
-from paperkit.models.configs import EncoderShape, LongformerShape, MLPShape, StructformerShape
+from paperkit.code_keys import READING, Code, source_key
+from paperkit.errors import PaperkitError
+from paperkit.training.task import Objective
 
-
-@dataclass(frozen=True, kw_only=True)
-class MaskedTokens:
-    """player2vec's objective. Validation is masked once, in passages that every model size cuts into its own blocks."""
-
-    share: float = 0.15
-    passage: int
-    scored: int | None = None  # the most full passages' worth of tokens that score a model; None is all
-    jitter: float = 0.0  # in training, events are shuffled among neighbours up to this many places away
-
-
-@dataclass(frozen=True, kw_only=True)
-class SessionCount:
-    """Structformer's objectives: the class between `cuts`, or with no cuts the regression of log1p(count)."""
-
-    cuts: tuple[int, ...] = ()
-    counting: Counting = "all"
-    scored: int | None = None  # the most sessions that score a finished model; None is all
-    jitter: float = 0.0  # as for `MaskedTokens`
-    shuffled: bool = False  # a control: a network reads each session in random order, also when it is scored
-    leaked: float = 0.0  # a control: this share of the validation players' sessions is trained on, and not scored
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pretraining:
-    """`PlayerModel`'s objectives, each with its weight in the loss."""
-
-    contrastive: float = 1.0  # tell which two samples of events come from the two parts of one history
-    next_event: float = 0.5  # predict the next event's type, and the wait for it
-    masked: float = 0.0  # restore hidden events from those around them
-    events: int = 32  # in one contrastive sample
-    temperature: float = 0.06
-    scored: int | None = 1024  # the most players that score a model
+# Stored specs name the package's own classes without a module, so that those can move. They are looked up in these.
+_HOMES = ("models.configs", "training.spec", "training.masked_lm", "training.engagement", "training.boosting")
+_PLAYER_MODEL_HOME = "players.embedding.pretraining"
 
 
 class Preset:
@@ -63,17 +35,17 @@ def prevails(special: float, general: float) -> bool:
 class Optimisation:
     """A step takes `batch` × `accumulation` samples. Training ends after `epochs` or `most_steps`."""
 
-    rate: float
-    decay: float
-    batch: int
+    rate: float  # the peak learning rate
+    decay: float  # weight decay
+    batch: int  # samples in a micro-batch
     epochs: int | None
     optimiser: Literal["adamw", "muon"] = "adamw"  # Muon takes the hidden layers' matrices, and leaves AdamW the rest
     beta2: float = 0.999  # AdamW's
     max_grad_norm: float | None = None  # a longer gradient is clipped to this
-    accumulation: int = 1
+    accumulation: int = 1  # gradient accumulation
     most_steps: int | None = None
     schedule: Literal["constant", "plateau"] = "constant"
-    warmup: float = 0.0  # the share of steps over which the rate rises from zero
+    warmup: float = 0.0  # the share of steps over which the learning rate rises linearly from zero
     cooldown: float = 0.0  # and the share over which it falls to zero at the end
     patience: int = 10  # evaluations without a gain before the plateau schedule cuts the rate tenfold
     lowest_rate: float = 1e-6
@@ -106,33 +78,27 @@ class Optimisation:
         return replace(self, tune_every=max(1, min(samples, self.tune_samples) // self.curve_samples))
 
     def ramp(self, step: int, steps: int) -> float:
-        """The factor on the scheduled rate at a step, counted from 1."""
-        return min(1.0, step / max(1.0, self.warmup * steps), (steps + 1 - step) / max(1.0, self.cooldown * steps))
-
-
-@dataclass(frozen=True, kw_only=True)
-class TreeSearch:
-    trials: int
-    fields: bool = False  # a control: aggregates of the fields, beside the paper's counts of event types
-
-    def __str__(self) -> str:
-        return f"best of {self.trials} trials"
+        """The factor of warm-up and cool-down on the learning rate at a step, counted from 1."""
+        left = max(0, steps + 1 - step)
+        return min(1.0, step / max(1.0, self.warmup * steps), left / max(1.0, self.cooldown * steps))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
     name: str
     data: str  # a tokenized data set in the store
-    model: LongformerShape | StructformerShape | MLPShape | EncoderShape | TreeSearch
-    objective: MaskedTokens | SessionCount | Pretraining
+    model: Any  # a `Shape`, with whatever settings its objective reads; or a dataclass with `fit`, as the trees are
+    objective: Objective
     optimisation: Optimisation | None = None  # trees have none
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        for part, methods in ((self.model, ("build", "fit")), (self.objective, ("task",))):
+            if isinstance(part, type) or not is_dataclass(part) or not any(hasattr(part, name) for name in methods):
+                raise PaperkitError(f"{part!r} must be an instance of a frozen dataclass with a method {methods[0]}.")
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            name: {"type": type(value).__name__, **asdict(value)} if is_dataclass(value) else value  # type: ignore[arg-type]
-            for name, value in vars(self).items()
-        }
+        return {name: _to_dict(value) if is_dataclass(value) else value for name, value in vars(self).items()}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunSpec":
@@ -140,45 +106,59 @@ class RunSpec:
         return cls(**parts)
 
     @property
+    def is_network(self) -> bool:
+        return not hasattr(self.model, "fit")
+
+    @property
+    def own_classes(self) -> list[type]:
+        """The user's, from a cell or a file. They train in the process that holds them."""
+        return [type(part) for part in (self.model, self.objective) if not _is_ours(type(part))]
+
+    @property
     def key(self) -> str:
         """Covers the settings, the seed, the tokens themselves, and the code that trains on them, but not the name."""
-        return store.digest({**self.to_dict(), "name": None, "data": store.fingerprint(self.data)}, self.code_key)
+        try:
+            return store.digest({**self.to_dict(), "name": None, "data": store.fingerprint(self.data)}, self.code_key)
+        except TypeError as error:
+            raise PaperkitError(f"The settings of {self.name} must be numbers, text or tuples. {error}.") from None
 
     @property
     def code_key(self) -> str:
-        """Trees always train in a new process."""
-        return self.code.key_on_disk() if isinstance(self.model, TreeSearch) else self.code.key()
+        if self.own_classes:
+            return store.digest(self.code.key(), source_key(self.own_classes))
+        return self.code.key() if self.is_network else self.code.key_on_disk()  # trees train in a new process
 
     @property
     def code(self) -> Code:
-        unused = () if isinstance(self.objective, Pretraining) else _PLAYER_MODEL_CODE
-        return Code(_TRAINING_CODE, (*_SCHEDULING_CODE, *unused))
+        """The loop, the modules of our classes, and all that they import. The tokens' own key covers the reading."""
+        classes = (base for part in (self.model, self.objective) for base in type(part).__mro__ if _is_ours(base))
+        modules = {"paperkit.training.networks", *(base.__module__ for base in classes)}
+        modules |= {f"paperkit.{home}" for home in _HOMES if self.own_classes}  # which they may build on
+        return Code(tuple(sorted(modules)), without=READING)
 
 
-_SCHEDULING_CODE = tuple(f"training/{name}.py" for name in ("runs", "scheduling", "delegation", "apart"))
-_TRAINING_CODE = (
-    "models/*.py",
-    "training/*.py",
-    "tokenizers/arrays.py",
-    "tokenizers/aggregates.py",
-    "events/labels.py",
-)
-_PLAYER_MODEL_CODE = (
-    *(f"models/{name}.py" for name in ("forests", "linear", "player_encoder")),
-    *(f"training/{name}.py" for name in ("fine_tuning", "hidden_events", "self_supervised")),
-)
-_PARTS: dict[Any, Any] = {
-    part.__name__: part
-    for part in (
-        *(LongformerShape, StructformerShape, MLPShape, EncoderShape, TreeSearch),
-        *(MaskedTokens, SessionCount, Pretraining, Optimisation),
-    )
-}
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("paperkit.")
+
+
+def _to_dict(part: Any) -> dict[str, Any]:
+    kind = type(part)
+    if "type" in (settings := asdict(part)):
+        raise PaperkitError(f"A stored spec keeps the key 'type' for the class. Rename that field of {kind.__name__}.")
+    return {"type": kind.__name__ if _is_ours(kind) else f"{kind.__module__}.{kind.__name__}", **settings}
 
 
 def _from_dict(stored: dict[str, Any]) -> Any:
-    settings = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    try:
-        return _PARTS[settings.pop("type")](**settings)
-    except (KeyError, TypeError) as error:
-        raise PaperkitError(f"Cannot read a run's spec ({error}). Its parts can be {listing(_PARTS)}.") from None
+    """A user's class must be defined already: reading a file never imports what it names."""
+    settings: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
+    }
+    module, _, name = settings.pop("type", "").rpartition(".")
+    ours = (import_module(f"paperkit.{home}") for home in (*_HOMES, _PLAYER_MODEL_HOME))
+    for home in [sys.modules.get(module)] if module else ours:
+        if inspect.isclass(kind := getattr(home, name, None)) and is_dataclass(kind):
+            try:
+                return kind(**settings)
+            except TypeError as error:
+                raise PaperkitError(f"Cannot read a run's spec: {error}.") from None
+    raise PaperkitError(f"A run's spec names the class {stored.get('type')!r}. Define or import that first.")

@@ -7,7 +7,7 @@ from paperkit import read_events
 from paperkit.analysis.baselines import constant_baseline, token_baselines
 from paperkit.analysis.metrics import class_metrics, count_metrics, language_metrics, over_seeds
 from paperkit.papers.profiles import SMOKE
-from paperkit.training.targets import score_outputs, session_targets
+from paperkit.training.engagement import score_outputs, session_targets
 
 
 def test_class_metrics_match_scikit_learn():

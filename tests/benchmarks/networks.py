@@ -18,10 +18,10 @@ from paperkit.models.configs import Features
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from paperkit.papers import player2vec, structformer
-from paperkit.tokenizers.arrays import TokenArrays, offsets_of, spans
-from paperkit.tokenizers.text import CLS, MASK, SPECIALS
-from paperkit.training.batching import Blocks, chunks, with_cls
-from paperkit.training.devices import autocast, pick_device, pick_dtype
+from paperkit.runtime.devices import autocast, pick_device, pick_dtype
+from paperkit.tokenizers.arrays import Blocks, TokenArrays, offsets_of, spans
+from paperkit.tokenizers.text import CLS, MASK, SPECIALS, with_cls
+from paperkit.training.batching import chunks
 from paperkit.training.loop import Loop
 from paperkit.training.task import Batch
 from tests.reference import longformer as plain
@@ -126,8 +126,8 @@ def _stepper(contender, model, settings, precision):
     device = pick_device()
     dtype = pick_dtype(device, precision)
     if contender == "ours":
-        loop = Loop(SimpleNamespace(model=model), settings, device, dtype)
-        return lambda losses: loop.update([Batch(1, loss) for loss in losses]).item()
+        loop = Loop(SimpleNamespace(model=model, samples=10**6), settings, device, dtype)
+        return lambda losses: loop.step([Batch(1, loss) for loss in losses]).item()
     optimiser = torch.optim.AdamW(model.train().parameters(), settings.rate, weight_decay=settings.decay)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
 

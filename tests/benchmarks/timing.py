@@ -2,6 +2,7 @@
 
 import importlib
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -10,10 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from paperkit.runtime.workers import KEEP_FREED_MEMORY
+
 _PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
 
 
 def in_own_process(function, *arguments):
+    os.environ.update(KEEP_FREED_MEMORY)  # as under make, and for the stock models too: it is no gain of ours
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -22,7 +26,7 @@ def machine():
     """The best precision here, and the operations a second of a large matrix product in it."""
     import torch
 
-    from paperkit.training.devices import pick_device, pick_dtype
+    from paperkit.runtime.devices import pick_device, pick_dtype
 
     device = pick_device()
     dtype, size = pick_dtype(device), 8192 if device.type == "cuda" else 2048
@@ -35,10 +39,6 @@ def machine():
 def measure(case, contender, precision):
     module, _, function = case.workload.partition(".")
     workload = getattr(importlib.import_module(f"tests.benchmarks.{module}"), function)
-    if case.is_network:
-        from paperkit.training.devices import keep_freed_memory
-
-        keep_freed_memory()  # for the stock models too: it is no gain of ours
     draw = workload(contender, precision, **case.settings)
     if case.is_network:
         # A batch's new shapes compile kernels. A run pays for that in its first steps, and so does the warm-up.

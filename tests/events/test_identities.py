@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.events.saving import delimited, json_lines
+from tests.readers.saving import delimited, json_lines
 
 # A device, who has signed in on it, and whose row it is. Ann and Bob share a tablet, and Ann has a phone too.
 STORY = [

@@ -11,8 +11,8 @@ import pytest
 
 from paperkit import PaperkitError, read_events
 from paperkit.events import partitions
-from paperkit.events.description import Description
-from tests.events.saving import json_lines, workbook
+from paperkit.readers.description import Description
+from tests.readers.saving import json_lines, workbook
 
 
 def test_every_row_is_kept_or_counted(events, rows):

@@ -1,12 +1,15 @@
 import pytest
 
-from paperkit.models import attention, longformer, packing, structformer
+from paperkit.models import attention, longformer, structformer
 
 ROUTES = {
     "a GPU's fused kernel": [(attention, "uses_fused_kernel", lambda device: True)],
-    "many slabs": [(packing, "_SLAB", 256)],
+    "many chunks": [(attention, "_CACHED_ELEMENTS", 256)],
     "recomputed scores": [(longformer, "_MOST_SCORES_KEPT", 0)],
-    "recomputed layers": [(longformer.Longformer, "recompute", True), (structformer.Structformer, "recompute", True)],
+    "recomputed layers": [
+        (longformer.Longformer, "gradient_checkpointing", True),
+        (structformer.Structformer, "gradient_checkpointing", True),
+    ],
 }
 
 

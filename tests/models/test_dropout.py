@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from paperkit.models.attention import dropout
 from paperkit.models.configs import Features, LongformerShape, StructformerShape
-from paperkit.models.dropout import dropout
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from tests.reference import longformer as plain
@@ -27,6 +27,13 @@ def test_torchs_seed_decides_the_mask_and_the_gradient_follows_it():
     assert torch.equal(dropout(x, 0.1), first)
     assert not torch.equal(first, second)
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def test_no_mask_is_a_shifted_copy_of_another():
+    torch.manual_seed(0)
+    first, second = (dropout(torch.ones(2**22), 0.5) - 1 for _ in range(2))
+    at_each_shift = torch.fft.irfft(torch.fft.rfft(first) * torch.fft.rfft(second).conj()) / len(first)
+    assert at_each_shift.abs().max() < 0.01
 
 
 def assert_same_noise(ours, theirs):

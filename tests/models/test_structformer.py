@@ -10,7 +10,7 @@ from paperkit import read_events
 from paperkit.models.configs import Features, MLPShape, StructformerShape
 from paperkit.models.event_tokens import EventTokens
 from paperkit.tokenizers.structured import StructuredTokenizer
-from paperkit.training.engagement import build_network, features_of
+from paperkit.training.engagement import features_of
 from tests.reference.parity import assert_same_outputs_and_gradients
 from tests.reference.structformer import PaddedStructformer, mlp_outputs
 
@@ -22,7 +22,7 @@ LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=7)
 
 def case(shape, lengths):
     torch.manual_seed(0)
-    model = build_network(shape, FEATURES, outputs=3)
+    model = shape.build(FEATURES, outputs=3)
     for name, weight in model.named_parameters():
         if "bias" in name:  # some start at zero, which would hide a mistake in them
             weight.data += 0.2 * torch.randn_like(weight)

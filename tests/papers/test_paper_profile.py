@@ -9,7 +9,6 @@ from paperkit import store
 from paperkit.models.configs import Features
 from paperkit.models.longformer import Longformer
 from paperkit.papers.profiles import PROFILES
-from paperkit.training.engagement import build_network
 from paperkit.training.loop import Loop
 from paperkit.training.networks import build_task
 
@@ -30,7 +29,7 @@ def test_player2vec_parameter_counts():
 def test_structformer_parameter_counts():
     features = Features(rows=2_620_000 // 32, slots=(1,) * 13, numbers=4)  # m = 420
     with torch.device("meta"):
-        counts = [count(build_network(shape, features, outputs=2)) / 1e6 for shape in STRUCTURED.networks.values()]
+        counts = [count(shape.build(features, outputs=2)) / 1e6 for shape in STRUCTURED.networks.values()]
     assert counts == pytest.approx([3.01, 3.26, 3.53, 3.09, 4.33, 7.30, 19.91, 36.72], abs=0.006)
 
 
@@ -68,11 +67,11 @@ def test_an_optimiser_step_through_the_paper_recipe(log, model):
         sessions = STRUCTURED.prepare(log)
         spec = STRUCTURED.spec(sessions, STRUCTURED.objective(sessions, "multiclass"), model, seed=0)
     task, settings = build_task(spec, CPU), spec.optimisation
-    lengths = task.blocks.lengths if model in TEXT.sizes else task.lengths[task.fit]
+    lengths = task.blocks.lengths if model in TEXT.sizes else task.lengths[task.splits["fit"]]
     shortest = np.argsort(lengths)[: settings.batch * settings.accumulation]  # a whole step, but a quick one
     before = [weight.detach().clone() for weight in task.model.parameters()]
     loop = Loop(task, settings, CPU, torch.float32)
-    loss = loop.update(loop.gather(shortest, epoch=0))
+    loss = loop.step(loop.micro_batches(shortest, epoch=0))
     moves = [(new - old).abs().max().item() for new, old in zip(task.model.parameters(), before, strict=True)]
     assert torch.isfinite(loss)
     assert np.median(moves) == pytest.approx(settings.rate, rel=0.05)  # Adam's first step is its rate

@@ -10,7 +10,7 @@ import pytest
 import paperkit as pk
 from paperkit.cli import main
 from paperkit.players import model as model_module
-from paperkit.players.questions import churn_question, retention_curve
+from paperkit.players.tasks import churn_task, retention_curve
 
 
 def test_churn_is_about_recent_players_and_says_its_base_rate(whole, caplog):
@@ -42,7 +42,7 @@ def test_the_command_takes_active(saved, whole, monkeypatch):
 
 
 def test_a_new_player_who_has_come_back_is_not_at_risk(whole):
-    question = churn_question(whole, "10d", "3d")
+    question = churn_task(whole, "10d", "3d")
     cutoffs = whole.spans().with_columns(cutoff=pl.col("first") + timedelta(days=3))
     unlabelled = cutoffs.filter(~pl.col("player").is_in(list(question.labels["player"])))
     back = unlabelled.filter(pl.col("last") >= pl.col("cutoff"))["player"].to_list()

@@ -9,8 +9,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import paperkit as pk
-from paperkit.players.questions import earlier_and_later
-from paperkit.players.rivals import own_ranks
+from paperkit.players.probes import retrieval_ranks
+from paperkit.players.tasks import earlier_and_later
 
 
 def assert_close(ours, theirs):
@@ -18,7 +18,7 @@ def assert_close(ours, theirs):
 
 
 def test_later_events_find_their_player(model, played):
-    ranks = own_ranks(*map(model.embed, earlier_and_later(played)))
+    ranks = retrieval_ranks(*map(model.embed, earlier_and_later(played)))
     assert ranks.median() <= 5  # of 150, and of 50 with the same style
 
 
@@ -85,7 +85,7 @@ def test_timing_alone_tells_players_apart(events):
             players += [f"p{player}"] * 6
     earlier, later = earlier_and_later(pk.read_events(events(players, minutes)))
     model = pk.PlayerModel(minutes=0.01).fit(earlier)
-    assert (own_ranks(model.embed(earlier), model.embed(later)) == 1).mean() > 0.7
+    assert (retrieval_ranks(model.embed(earlier), model.embed(later)) == 1).mean() > 0.7
 
 
 def test_thousands_of_item_ids_tell_players_apart(events, tmp_path):
@@ -95,7 +95,7 @@ def test_thousands_of_item_ids_tell_players_apart(events, tmp_path):
     earlier, later = earlier_and_later(pk.read_events(frame))
     pk.PlayerModel(minutes=0.005).fit(earlier).save(tmp_path / "model")
     model = pk.load(tmp_path / "model")
-    assert (own_ranks(model.embed(earlier), model.embed(later)) == 1).mean() > 0.9
+    assert (retrieval_ranks(model.embed(earlier), model.embed(later)) == 1).mean() > 0.9
 
 
 def test_similar_players_are_alike_and_match_the_vectors(model, played, truth):

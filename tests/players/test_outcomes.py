@@ -5,7 +5,7 @@ import pytest
 import paperkit as pk
 from paperkit.errors import Unsupported
 from paperkit.events.label_files import read_labels
-from paperkit.players.questions import churn_question, retention_curve
+from paperkit.players.tasks import churn_task, retention_curve
 
 DAY = 1440
 PLAYS = {  # the minutes of each player's events
@@ -88,12 +88,12 @@ def test_mistakes(small, call, message):
 
 
 def test_a_question_is_chosen_from_the_log_unless_named(played, small):
-    assert churn_question(played).rarer >= 50
-    named = churn_question(played, "5d", "4d")
+    assert churn_task(played).rarer >= 50
+    named = churn_task(played, "5d", "4d")
     assert named.labels.equals(pk.churn_labels(played, "4d", "5d"))
     assert named.current == ["late"]
     with pytest.raises(Unsupported, match="Churn needs 15"):
-        churn_question(small)
+        churn_task(small)
 
 
 def test_churn_on_dodge_the_mud_is_the_reference_task(reference_data):

@@ -8,10 +8,10 @@ from pandas.testing import assert_frame_equal
 
 import paperkit as pk
 from paperkit.papers.profiles import SMOKE
-from paperkit.players.features import Features
-from paperkit.players.questions import retention_curve
+from paperkit.players.labels.status import Status
+from paperkit.players.prediction.features import Features
 from paperkit.players.schema import Schema
-from paperkit.players.status import Status
+from paperkit.players.tasks import retention_curve
 
 
 @pytest.fixture(scope="module")

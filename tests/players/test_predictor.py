@@ -8,10 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 import paperkit as pk
 from paperkit.events.label_files import read_labels
-from paperkit.players.cutoffs import Labelled
-from paperkit.players.features import Features
-from paperkit.players.forward import split_in_time
-from paperkit.players.seen import Seen
+from paperkit.players.labels.backtest import split_in_time
+from paperkit.players.labels.cutoffs import Labelled, LeakageGuard
+from paperkit.players.prediction.features import Features
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,7 @@ def test_nor_anything_that_a_refitted_predictor_learns(predictor, played, altere
 
 @pytest.mark.parametrize("labelled", ["late", "000"])
 def test_an_event_at_the_cutoff_counts_as_seen(played, labelled):
-    seen, at = Seen.of(played), pl.DataFrame({"player": [labelled], "cutoff": played.spans()["last"].max()})
+    seen, at = LeakageGuard.of(played), pl.DataFrame({"player": [labelled], "cutoff": played.spans()["last"].max()})
     assert seen.past(at) and not seen.past(at.with_columns(pl.col("cutoff") + timedelta(microseconds=1)))
 
 

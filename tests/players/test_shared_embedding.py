@@ -5,7 +5,7 @@ import pandas as pd
 import paperkit as pk
 from paperkit.commands.models import _in_rounds
 from paperkit.events import partitions
-from paperkit.training.teams import Team
+from paperkit.runtime.distributed import Team
 
 
 def test_members_with_unequal_shares_embed_every_player_once(model, frame, monkeypatch):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import paperkit as pk
+from paperkit.training.runs import Run
 from tests.released.stored import HERE
 
 
@@ -15,4 +16,9 @@ def saved(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def objects(saved):
     predictor = pk.load(saved / "predictors/observe")
-    return {"model": predictor.model, "predictor": predictor, "log": pk.read_events(saved / "events.parquet")}
+    return {
+        "model": predictor.model,
+        "predictor": predictor,
+        "log": pk.read_events(saved / "events.parquet"),
+        "run": Run,
+    }

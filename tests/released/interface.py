@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import paperkit as pk
 from paperkit import cli
 from paperkit.report.manifest import read_manifest
+from paperkit.training.runs import Run
 from tests import documented
 from tests.documented import ROOT
 from tests.released.stored import HERE
@@ -40,7 +41,7 @@ def words():
     found = {f"paperkit {name}": own - {"-h", "--help"} for name, own in flags.items()} | {
         "make targets": set(re.search(r"^\.PHONY:(.*)", makefile, re.MULTILINE)[1].split()) - {"installed"},
         "make variables": set(re.findall(r"^export PK_(\w+)", makefile, re.MULTILINE)),
-        "environment": set(re.findall(r'"(PAPERKIT_\w+)"', code)) - {"PAPERKIT_LEAD"},
+        "environment": set(re.findall(r'"(PAPERKIT_\w+)"', code)) - {"PAPERKIT_RANK0"},
         "artifacts": set(read_manifest(ROOT / "figures/simulated-laptop")),
     }
     return {kind: " ".join(sorted(names)) for kind, names in found.items()}
@@ -50,7 +51,7 @@ def record():
     with TemporaryDirectory() as scratch:
         shutil.unpack_archive(HERE / "format-1.tar.xz", scratch, filter="data")
         predictor, log = pk.load(Path(scratch, "predictors/observe")), pk.read_events(Path(scratch, "events.parquet"))
-        objects = {"model": predictor.model, "predictor": predictor, "log": log}
+        objects = {"model": predictor.model, "predictor": predictor, "log": log, "run": Run}
         names = documented.names() | {"model.fit", "model.fit_predictor", "model.save", "predictor.save"}
         names |= {name for path in ROOT.glob("notebooks/*.py") for name in documented.imported(path.read_text("utf-8"))}
         resolved = dict(documented.resolve(name, objects) for name in names)

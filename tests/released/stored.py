@@ -21,23 +21,24 @@ import paperkit as pk
 from paperkit import store
 from paperkit.analysis.embeddings import embed_log
 from paperkit.analysis.metrics import curves
-from paperkit.analysis.session_networks import load_network
 from paperkit.cli import main
 from paperkit.events.simulator import Simulation, simulated_log
-from paperkit.models import linear
-from paperkit.models.configs import EncoderShape
-from paperkit.models.longformer import Longformer
-from paperkit.papers.profiles import LAPTOP, SMOKE
-from paperkit.players import encoders, space
+from paperkit.papers.profiles import SMOKE
+from paperkit.players import encoders
+from paperkit.players.embedding import space
+from paperkit.players.embedding.histories import HistoryTokenizer, prepare_histories
+from paperkit.players.embedding.network import EncoderShape
+from paperkit.players.embedding.pretraining import Pretraining
+from paperkit.players.prediction import linear
+from paperkit.players.prediction.learners import call_boosters
 from paperkit.tokenizers.aggregates import event_counts, field_aggregates
 from paperkit.tokenizers.arrays import TokenArrays
-from paperkit.tokenizers.datasets import prepare_histories
-from paperkit.tokenizers.histories import HistoryTokenizer
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.tokenizers.text import TextTokenizer
-from paperkit.training.apart import forests
+from paperkit.training.boosting import TreeSearch
+from paperkit.training.masked_lm import MaskedTokens
 from paperkit.training.runs import Run, train
-from paperkit.training.spec import MaskedTokens, Pretraining, RunSpec, TreeSearch
+from paperkit.training.spec import RunSpec
 
 HERE = Path(__file__).parent
 RUNS = ["masked", "binary", "multiclass", "regression", "trees", "trees-on-fields", "trees-regression", "pretraining"]
@@ -63,15 +64,15 @@ def run_answers(folder, events):
     found = {f"{split}-{name}": a for split in ("fit", "validation") for name, a in run.predictions(split).items()}
     if isinstance(run.spec.objective, MaskedTokens):
         ids = torch.tensor(TextTokenizer.load(folder).encode(rows)[1]["ids"][:30]).long()
-        outputs = Longformer.load(folder).eval()(ids, np.array([30]), np.arange(30))
+        outputs = run.model()(ids, np.array([30]), np.arange(30))
         return found | {"outputs": outputs, "embed": embed_log(run, log), "curve": curves([run])}
     tokens = TokenArrays.of((tokenizer := StructuredTokenizer.load(folder)).encode(rows))
     if isinstance(run.spec.model, TreeSearch):
         summarise = field_aggregates if run.spec.model.fields else event_counts
         features = summarise(tokens, tokenizer, np.arange(len(tokens.lengths)))
-        outputs = forests("outputs", [(folder / "model.txt").read_text("utf-8")], features)[0]
+        outputs = call_boosters("outputs", [(folder / "model.txt").read_text("utf-8")], features)[0]
         return found | {"outputs": outputs, "search": pd.DataFrame(run.record["search"])}
-    network, _, most = load_network(run)
+    network, most = run.model(), run.spec.model.positions - 1
     inputs = (torch.tensor(tokens[name][:most]) for name in ("categories", "numbers"))
     outputs = network(*inputs, np.array([most // 2, most - most // 2]))
     return found | {"outputs": outputs, "embed": embed_log(run, log), "curve": curves([run])}
@@ -238,7 +239,7 @@ def save(name):
             patch.dict(EncoderShape.__init__.__kwdefaults__, narrow),
             patch.dict(space._MATCHED, encoder=(4, 1e-3), habits=(6, 0.05), topics=(4, 0.02)),
             patch.object(linear, "_LANDMARKS", 10),
-            patch.dict(LAPTOP.player2vec.sizes, SMOKE.player2vec.sizes),
+            patch.object(encoders, "_TEXT_SHAPE", SMOKE.player2vec.sizes["player2vec-medium"]),
         ):
             _save_runs(pk.read_events(events), folder / "runs")
             _save_models(events, folder)

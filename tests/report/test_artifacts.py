@@ -10,10 +10,10 @@ from paperkit.errors import require
 from paperkit.report import fonts
 from paperkit.report.artifacts import Artifact
 from paperkit.report.manifest import read_manifest
+from paperkit.report.table_files import as_csv
 from paperkit.report.tables import as_latex, readable
 from paperkit.report.theme import card, shorten, wrap
 from paperkit.study import Study
-from paperkit.table_files import as_csv
 
 HOSTILE = "<script>a|b & 50% $x_^$</script>"
 

@@ -10,17 +10,18 @@ import torch
 
 from paperkit.analysis.run_scores import session_score, token_score
 from paperkit.papers.profiles import SMOKE
+from paperkit.players.embedding.histories import prepare_histories
+from paperkit.players.embedding.pretraining import Pretraining
 from paperkit.players.encoders import pretraining_spec
 from paperkit.tokenizers.aggregates import field_aggregates
 from paperkit.tokenizers.arrays import TokenArrays, owners_of
-from paperkit.tokenizers.datasets import prepare_histories, prepare_session_words
+from paperkit.tokenizers.datasets import prepare_session_words
 from paperkit.tokenizers.text import Role, TextTokenizer
 from paperkit.training.batching import jittered
-from paperkit.training.masking import jitter_events, mask_blocks, whole_documents
+from paperkit.training.engagement import session_splits
+from paperkit.training.masked_lm import jitter_events, mask_blocks, whole_documents
 from paperkit.training.networks import build_task
 from paperkit.training.runs import train
-from paperkit.training.spec import Pretraining
-from paperkit.training.targets import session_splits
 
 CPU = torch.device("cpu")
 
@@ -101,8 +102,8 @@ def test_each_objective_alone_learns_and_trains_only_its_own_head(log, name):
     spec = pretraining_spec(prepare_histories(log.sample(players=120), 0.15), objective, 0, 0.02)
     task = build_task(spec, CPU)
     task.batch(np.arange(40), 0).loss().backward()
-    heads = {"contrastive": task.project, "next_event": task.foresee} | dict(
-        zip(["masked"], task.restore, strict=False)
+    heads = {"contrastive": task.project, "next_event": task.next_event_head} | dict(
+        zip(["masked"], task.masked_heads, strict=False)
     )
     assert {key for key, head in heads.items() if next(head.parameters()).grad is not None} == {name}
     first, *_, last = train(replace(spec, optimisation=replace(spec.optimisation, evaluations=4))).record["curve"]

@@ -23,7 +23,7 @@ def loop_of(spec, device, dtype=torch.float32):
 
 
 def step(loop):
-    loss = loop.update(loop.gather(np.arange(8), 0))
+    loss = loop.step(loop.micro_batches(np.arange(8), 0))
     return loss, [weight.grad for weight in loop.task.model.parameters()]
 
 
@@ -62,18 +62,18 @@ def test_running_out_of_memory_turns_on_recomputation_with_the_same_result(spec_
     spec = spec_of(model, batch=4, accumulation=2)
     spec = replace(spec, model=replace(spec.model, dropout=0.1))
     expected, loop = step(loop_of(spec, device)), loop_of(spec, device)
-    first, second = loop.gather(np.arange(8), 0)
+    first, second = loop.micro_batches(np.arange(8), 0)
     random_state = getattr(torch, "cuda" if device == CUDA else "random")
     before = random_state.get_rng_state()
 
     def too_large():
-        if not loop.task.model.recompute:
+        if not loop.task.model.gradient_checkpointing:
             random_state.set_rng_state(before)
             raise torch.OutOfMemoryError
         return second.loss()
 
-    loss = loop.update([first, replace(second, loss=too_large)])
-    assert loop.task.model.recompute
+    loss = loop.step([first, replace(second, loss=too_large)])
+    assert loop.task.model.gradient_checkpointing
     torch.testing.assert_close((loss, [weight.grad for weight in loop.task.model.parameters()]), expected)
 
 
@@ -99,10 +99,10 @@ def limit_memory(loop, most):
 def test_running_out_again_shrinks_the_micro_batch_and_keeps_the_step(spec_of, model, device):
     spec = spec_of(model, batch=8)
     loop = limit_memory(loop_of(spec, device), most=3)
-    gathered_ahead = loop.gather(np.arange(8), 0)
+    gathered_ahead = loop.micro_batches(np.arange(8), 0)
     torch.testing.assert_close(step(loop), step(loop_of(spec, device)), atol=1e-4, rtol=1e-3)
-    loop.update(gathered_ahead)
-    assert loop.gradients.micro_batch == 2
+    loop.step(gathered_ahead)
+    assert loop.micro_batch == 2
 
 
 def test_a_sample_that_never_fits_is_a_clear_error(spec_of):
@@ -113,7 +113,7 @@ def test_a_sample_that_never_fits_is_a_clear_error(spec_of):
 @pytest.mark.parametrize("model", TRANSFORMERS)
 def test_recomputation_keeps_far_fewer_activations(spec_of, model):
     task, kept = build_task(spec_of(model), CPU), {False: [], True: []}
-    for task.model.recompute, sizes in kept.items():
+    for task.model.gradient_checkpointing, sizes in kept.items():
         with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.numel()), lambda _: None):
             task.batch(np.arange(8), 0).loss()
     assert sum(kept[True]) < sum(kept[False]) / 2

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from paperkit import PaperkitError
+from paperkit.runtime.devices import pick_device, pick_dtype
 from paperkit.tokenizers.arrays import offsets_of, owners_of, spans
 from paperkit.training.batching import shuffled_steps
-from paperkit.training.devices import pick_device, pick_dtype
 from paperkit.training.loop import Loop
 from paperkit.training.muon import add_muon
 from paperkit.training.networks import build_task
@@ -24,7 +24,7 @@ def loop_of(spec, dtype=torch.float32, device=CPU):
 
 
 def step(loop, samples):
-    return loop.update(loop.gather(np.arange(samples), 0))
+    return loop.step(loop.micro_batches(np.arange(samples), 0))
 
 
 def gradients(loop):

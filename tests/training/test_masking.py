@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from paperkit.tokenizers.arrays import offsets_of
+from paperkit.tokenizers.arrays import Blocks, offsets_of
 from paperkit.tokenizers.text import MASK, SPECIALS
-from paperkit.training.batching import Blocks
-from paperkit.training.masking import mask_blocks, whole_documents
+from paperkit.training.masked_lm import mask_blocks, whole_documents
 from paperkit.training.networks import build_task
 
 

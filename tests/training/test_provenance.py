@@ -20,7 +20,6 @@ from paperkit.training.runs import train, train_all
 KERNEL = """
 import importlib, json, pathlib, sys
 from paperkit.models import mlp
-from paperkit.training import engagement
 from paperkit.training.runs import train
 from paperkit.training.spec import RunSpec
 
@@ -32,7 +31,7 @@ for step in sys.argv[2:]:
     if step == "edit":
         path.write_text(path.read_text().replace("return self.head(", "return 5 + 3 * self.head("))
     if step == "reload":
-        importlib.reload(mlp), importlib.reload(engagement)
+        importlib.reload(mlp)
     found.append([(run := train(spec)).key, run.record["validation"]["loss"]])
 print(json.dumps(found))
 """

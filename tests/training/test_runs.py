@@ -17,13 +17,15 @@ from paperkit import PaperkitError, read_events
 from paperkit.analysis.baselines import constant_baseline, token_baselines
 from paperkit.analysis.embeddings import embed_log, embed_players
 from paperkit.analysis.metrics import final_metrics, over_seeds
+from paperkit.code_keys import Code
 from paperkit.events.simulator import Simulation, simulated_log
 from paperkit.papers.profiles import SMOKE
+from paperkit.players.prediction.learners import call_boosters
 from paperkit.tokenizers.aggregates import event_counts
 from paperkit.training import runs
-from paperkit.training.apart import forests
-from paperkit.training.spec import MaskedTokens, RunSpec
-from paperkit.training.targets import score_outputs, session_targets
+from paperkit.training.engagement import score_outputs, session_targets
+from paperkit.training.masked_lm import MaskedTokens
+from paperkit.training.spec import RunSpec
 
 MODELS = ["player2vec-small", "Structformer-Small", "MLP-Small", "LightGBM"]
 
@@ -83,6 +85,19 @@ def test_editing_a_model_changes_the_key_and_editing_a_plot_does_not(spec_of, tm
     assert key_after_editing("models/mlp.py") != spec.key
 
 
+def test_a_key_covers_all_that_training_imports_and_neither_readers_nor_the_studio_tool(spec_of):
+    package = Path(paperkit.__file__).parent
+    covered = {path.relative_to(package).as_posix() for path in spec_of("player2vec-small").code.paths()}
+    assert {"training/muon.py", "models/mimetic.py", "models/attention.py", "runtime/devices.py"} <= covered
+    assert not [name for name in covered if name.startswith(("readers", "players", "analysis", "report"))]
+    reading = Code(("paperkit.events.reading",)).paths()
+    assert {path for path in package.glob("readers/**/*.*") if path.stem != "__init__" and path.suffix != ".pyc"} <= {
+        *reading
+    }
+    with pytest.raises(ModuleNotFoundError):
+        Code(("paperkit.training.gone",)).key()
+
+
 def test_a_run_outlives_the_name_of_its_tokens(spec_of, sessions):
     spec = spec_of("MLP-Small", "regression")
     first = runs.train(spec)
@@ -106,6 +121,7 @@ def test_trees_train_without_torch(spec_of):
     code = (
         "import sys; from paperkit.training import runs, spec\n"
         f"runs.train_one(spec.RunSpec.from_dict({spec_of('LightGBM', seed=5).to_dict()!r}), print)\n"
+        f"assert runs.train(spec.RunSpec.from_dict({spec_of('LightGBM', seed=5).to_dict()!r})).model().num_trees()\n"
         "assert 'lightgbm' in sys.modules and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ)
@@ -152,7 +168,7 @@ def test_the_session_models_beat_the_constant_on_validation_players(strong_signa
 def test_trees_are_chosen_on_the_tune_players(spec_of, sessions):
     run, tune = runs.train(spec_of("LightGBM")), sessions.tokens.in_split("tune")
     features = event_counts(sessions.tokens, sessions.tokenizer, tune)
-    (outputs,) = forests("outputs", [(run.folder / "model.txt").read_text()], features)
+    (outputs,) = call_boosters("outputs", [(run.folder / "model.txt").read_text()], features)
     outputs = np.pad(outputs, ((0, 0), (1, 0)))  # the log-odds, as two logits
     loss = score_outputs(outputs, session_targets(sessions, run.spec.objective)[tune])["loss"]
     assert loss == pytest.approx(min(trial["tune_loss"] for trial in run.record["search"]), rel=1e-5)

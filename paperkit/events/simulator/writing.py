@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from paperkit import store
-from paperkit.code_keys import Code
+from paperkit.code_keys import READING, Code
 from paperkit.errors import PaperkitError
 from paperkit.events.log import EventLog
 from paperkit.events.reading import read_events
@@ -58,5 +58,5 @@ def simulated_truth(settings: Simulation) -> pl.DataFrame:
 
 
 def _stored(settings: Simulation) -> Path:
-    key = store.digest(asdict(settings), Code(("events/simulator/*.py", "events/simulator/*.toml")).key())
+    key = store.digest(asdict(settings), Code((__name__,), without=READING).key())
     return store.entry(f"cache/simulations/{key}", lambda folder: simulate(settings, folder))

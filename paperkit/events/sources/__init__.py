@@ -1,1 +1,0 @@
-"""Files and frames to flat tables of raw cells, whatever their container."""

@@ -1,0 +1,1 @@
+"""What is predicted, from which moment, and the guards against leakage."""

@@ -1,0 +1,1 @@
+"""Files to typed tables: containers, layouts, columns, times, field kinds, settings and public logs."""

@@ -1,0 +1,1 @@
+"""The machinery that training calls: devices, worker processes, distributed training and checkpoints."""

@@ -1,0 +1,40 @@
+"""For `torchrun`: train the specs of a JSON list, and keep each one's first gradients in a folder."""
+
+import json
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors.torch import save_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from paperkit.commands.launching import run_rank0
+from paperkit.runtime import distributed
+from paperkit.training.runs import train_all
+from paperkit.training.spec import RunSpec
+
+
+@contextmanager
+def keeping_first_gradients(folder):
+    """Adam would hide an error in their scale. A hook, since a patched loop would give the runs other keys."""
+    seen = []
+
+    def keep(optimiser, *_):
+        if optimiser not in seen and not distributed.current().rank:
+            weights = (weight for group in optimiser.param_groups for weight in group["params"])
+            gradients = {str(place): w.grad.clone() for place, w in enumerate(weights) if w.grad is not None}
+            save_file(gradients, Path(folder) / str(len(seen)))
+            seen.append(optimiser)
+
+    with register_optimizer_step_pre_hook(keep):
+        yield
+
+
+def train():
+    train_all(map(RunSpec.from_dict, json.loads(sys.argv[1])))
+    return 0
+
+
+if __name__ == "__main__":
+    with keeping_first_gradients(sys.argv[2]):
+        sys.exit(run_rank0(train))
