@@ -12,8 +12,10 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property, lru_cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from pickle import PicklingError
 from types import CodeType, FunctionType, ModuleType
@@ -82,7 +84,7 @@ def source_key(classes: Iterable[type]) -> str:
         if isinstance(value, dict | tuple | list):
             return [refer(item) for item in (value.items() if isinstance(value, dict) else value)]
         if isinstance(value, type | FunctionType | ModuleType) and _is_installed(value):
-            return value.__name__
+            return [value.__name__, refer(vars(value).get("__wrapped__"))]  # as under `@torch.no_grad()`
         if isinstance(value, type | FunctionType | ModuleType):
             found.extend([value] * (value not in found))
             return found.index(value)
@@ -92,10 +94,11 @@ def source_key(classes: Iterable[type]) -> str:
             return refer(value.__wrapped__)
         if is_dataclass(value):
             return refer([type(value), *(getattr(value, field.name) for field in fields(value))])
-        try:  # arrays, tensors, frames and the like, by their contents
-            return joblib.hash(value.detach().cpu().tolist() if hasattr(value, "detach") else value)
-        except (PicklingError, TypeError):
-            return refer(type(value))
+        kinds = refer([*map(type, value.modules() if hasattr(type(value), "modules") else [value])])
+        try:  # arrays, tensors, frames and other objects, by their contents
+            return [kinds, joblib.hash(value.detach().cpu().tolist() if hasattr(value, "detach") else value)]
+        except (PicklingError, TypeError, AttributeError):
+            return kinds
 
     return store.digest([refer(_contents(each)) for each in found])  # the list grows as it is read
 
@@ -105,17 +108,31 @@ def _contents(value: Any) -> list[Any]:
         codes = [value.__code__]
         for code in codes:
             codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
-        names = sorted({name for code in codes for name in _global_names(code)} & value.__globals__.keys())
+        steps, around = [step for code in codes for step in dis.get_instructions(code)], value.__globals__
+        names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & around.keys())
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         defaults = (value.__defaults__, value.__kwdefaults__)
-        return [_instructions(value.__code__), defaults, [value.__globals__[name] for name in names], cells]
+        return [
+            _instructions(value.__code__),
+            defaults,
+            [around[name] for name in names],
+            cells,
+            _imported(steps, around),
+        ]
     own = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc")) or isinstance(v, FunctionType)}
     return [getattr(value, "__bases__", ()), own]
 
 
-@lru_cache(8192)
-def _global_names(code: CodeType) -> set[str]:
-    return {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+def _imported(steps: list[dis.Instruction], around: dict[str, Any]) -> list[ModuleType]:
+    """The user's modules that a function imports in its body. Libraries are not imported for this."""
+    modules, steps = [], [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # the function itself will say so, if it gets there
+                top = None if level.argval else find_spec(step.argval.partition(".")[0])
+                if not (top and top.origin and top.origin.startswith((*_LIBRARIES, "built-in", "frozen"))):
+                    modules.append(__import__(step.argval, around, None, names.argval or ["__name__"], level.argval))
+    return modules
 
 
 def _is_installed(value: Any) -> bool:

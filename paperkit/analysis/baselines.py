@@ -38,7 +38,7 @@ def _questions(documents: Documents, objective: MaskedTokens) -> Iterator[pl.Dat
     passages = fixed_passages(documents, "validation", objective, objective.scored)
     for some in batches_of(passages.lengths, _TOKENS_TOGETHER):
         text = mask_for_scoring(documents, passages[some], objective)
-        yield _contexts(text.truth, text.roles, text.lengths).with_columns(shown=text.shown).filter(text.chosen)
+        yield _contexts(text.original, text.roles, text.lengths).with_columns(shown=text.input_ids).filter(text.mask)
 
 
 def _look_up(seen: pl.DataFrame, asked: pl.DataFrame) -> pl.Series:

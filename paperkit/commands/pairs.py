@@ -14,8 +14,11 @@ _OF_A_CELL = ("tags", "lines_to_next_cell", "lines_to_end_of_cell_marker")
 
 
 def inputs_key(notebook: Any) -> str:
-    cells = (cell for cell in notebook.cells if cell.source.strip())
-    return store.digest([(c.cell_type, c.source.strip(), c.metadata.get("tags") or []) for c in cells])
+    return store.digest([cell_inputs(cell) for cell in notebook.cells if cell.source.strip()])
+
+
+def cell_inputs(cell: Any) -> tuple[str, str, list[str]]:
+    return cell.cell_type, cell.source.strip(), cell.metadata.get("tags") or []
 
 
 def reconcile(source: Path) -> None:

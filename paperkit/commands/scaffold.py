@@ -12,7 +12,7 @@ import jupytext
 from jupytext.combine import combine_inputs_with_outputs
 
 from paperkit import store
-from paperkit.commands.pairs import reconcile
+from paperkit.commands.pairs import cell_inputs, reconcile
 from paperkit.errors import PaperkitError, listing
 from paperkit.readers.encodings import encoding_of
 
@@ -61,6 +61,7 @@ def update_study(folder: Path) -> None:
     for name in (name for name in present if name.endswith(".py")):
         reconcile(folder / name)  # any refusal comes before the first change
     texts = {name: (folder / name).read_text(encoding_of(folder / name, "utf-8")) for name in present}
+    bases = origin_of(copies)
     for name, text in copies.items():
         if name not in present:
             # A file that the user has deleted stays so, and a twin with no source is theirs.
@@ -69,15 +70,20 @@ def update_study(folder: Path) -> None:
                 print(f"Added {name}")
             continue
         own = _read(name, texts[name])
-        merged = _merge(origin.get(name, []), _parts(own), _parts(_read(name, text)))
-        if merged is None:
-            store.write_text(folder / _UNMERGED / name, text)
-            print(f"Left {name} as it is, since you changed the same part. The new version is {_UNMERGED}/{name}")
+        # A conflict stays open, against the old base, until the user has deleted the new version's copy.
+        is_resolved = (aside := f"{_UNMERGED}/{name}") in origin and not (folder / aside).exists()
+        base = origin.get(aside if is_resolved else name, [])
+        if (merged := _merge(base, _parts(own), _parts(_read(name, text)))) is None:
+            store.write_text(folder / aside, text)
+            bases |= {aside: bases[name], name: base}
+            print(
+                f"Left {name} as it is, since you changed the same part. Copy the changes from {aside}, and delete that"
+            )
         elif _hashes(merged) != _hashes(_parts(own)):
             _parts(own)[:] = merged
             _write(folder / name, own)
             print(f"Updated {name}")
-    store.write_json(folder / _ORIGIN, origin_of(copies))
+    store.write_json(folder / _ORIGIN, bases)
     store.write_text(folder / "data/python.txt", sys.executable + "\n")
 
 
@@ -113,7 +119,7 @@ def _parts(document: Any) -> list[Any]:
 
 
 def _hashes(parts: list[Any]) -> list[str]:
-    return [store.digest(part if isinstance(part, str) else part.source.strip())[:8] for part in parts]
+    return [store.digest(part if isinstance(part, str) else cell_inputs(part))[:8] for part in parts]
 
 
 def _write(path: Path, document: Any) -> None:

@@ -20,15 +20,15 @@ LARGEST_CHUNK = 128  # rows that share one stretch of keys
 _CACHED_ELEMENTS = 2**21
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, rate: float) -> Tensor:
+def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, dropout_p: float) -> Tensor:
     """softmax(q kᵀ / √d + bias) v in each head, (B, Q, D): q (B, Q, D), k and v (B, K, D), bias (B, 1, Q|1, K)."""
 
     def in_heads(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))  # (B, H, Q or K, d)
         if uses_fused_kernel(q.device):
-            return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=rate).transpose(1, 2).flatten(2)
+            return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout_p).transpose(1, 2).flatten(2)
         with torch.autocast("cpu", enabled=False):  # the caller chose the precision
-            return (_weights(q * q.shape[3] ** -0.5, k, bias, rate) @ v).transpose(1, 2).flatten(2)
+            return (_weights(q * q.shape[3] ** -0.5, k, bias, dropout_p) @ v).transpose(1, 2).flatten(2)
 
     return chunked(in_heads, q, k, v, bias, elements=heads * q.shape[1] * k.shape[1])
 
@@ -46,7 +46,7 @@ def attend_from_cls(
     value_bias: Tensor,
     groups: "LengthGroups",
     heads: int,
-    rate: float,
+    dropout_p: float,
 ) -> Tensor:
     """One query a sample, q (B, D), attends to all its sample's rows of x (N, D). `key` and `value` are weights.
 
@@ -59,15 +59,15 @@ def attend_from_cls(
     means, totals = [], []
     with torch.autocast("cpu", enabled=False):  # products this thin never earn back a bf16 kernel's compilation
         for queries, rows, bias in zip(carried, groups.rectangles(x), groups.biases, strict=True):
-            weights = _weights(queries.to(x.dtype), rows, bias[:, 0], rate)  # (B, H, T)
+            weights = _weights(queries.to(x.dtype), rows, bias[:, 0], dropout_p)  # (B, H, T)
             means.append(weights @ rows)
             totals.append(weights.sum(2, keepdim=True))  # 1, but for dropout
     context = torch.einsum("bhd,hed->bhe", torch.cat(means), value.view(heads, d, -1))
     return (context + torch.cat(totals) * value_bias.view(heads, d)).flatten(1).index_select(0, groups.sample_places)
 
 
-def _weights(q: Tensor, k: Tensor, bias: Tensor, rate: float) -> Tensor:
-    return dropout((q @ k.mT).add_(bias).softmax(-1), rate)
+def _weights(q: Tensor, k: Tensor, bias: Tensor, dropout_p: float) -> Tensor:
+    return dropout((q @ k.mT).add_(bias).softmax(-1), dropout_p)
 
 
 def round_up(count: int) -> int:
@@ -183,10 +183,10 @@ def _by_chunk(query_rows: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, n
     return rows.reshape(G, Q), places, restore
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
+def dropout(x: Tensor, dropout_p: float) -> Tensor:
     """Every call draws a new mask. On a CPU it takes 16 random bits an element, at a quarter of `F.dropout`'s time."""
-    if not rate or x.device.type != "cpu":
-        return F.dropout(x, rate, training=rate > 0)
+    if not dropout_p or x.device.type != "cpu":
+        return F.dropout(x, dropout_p, training=dropout_p > 0)
     bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1)  # seeded by torch
-    kept = (bits.view(np.uint16)[: x.numel()] >= round(rate * 2**16)).view(np.uint8)
-    return x * torch.from_numpy(kept).view(x.shape).to(x.dtype).mul_(1 / (1 - rate))
+    kept = (bits.view(np.uint16)[: x.numel()] >= round(dropout_p * 2**16)).view(np.uint8)
+    return x * torch.from_numpy(kept).view(x.shape).to(x.dtype).mul_(1 / (1 - dropout_p))

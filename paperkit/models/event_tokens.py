@@ -1,4 +1,8 @@
-"""Sparse structured tokenization (Structformer §3.2 and Figure 1): T = A W."""
+"""Sparse structured tokenization (Structformer §3.2 and Figure 1): T = A W.
+
+The inputs, from `tokenizers.structured`, are each event's row numbers in the embedding tables, and its scaled numbers.
+The paper's c is `category_width`, and its d is `width`, or D in shapes.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -15,9 +19,9 @@ class EventTokens(nn.Module):
     def __init__(self, features: "Features", category_width: int, width: int) -> None:
         super().__init__()
         self.slots = features.slots
-        self.tables = nn.Embedding(features.rows, category_width, padding_idx=MISSING)  # every M^(j), end to end
+        self.tables = nn.Embedding(features.rows, category_width, padding_idx=MISSING)  # every M^(j), concatenated
         m = category_width * len(features.slots) + features.numbers
-        self.W = nn.Linear(m, width, bias=False)  # with a bias, a missing feature would not be silent
+        self.W = nn.Linear(m, width, bias=False)  # no bias, as in T = A W
 
     def matrix(self, categories: Tensor, numbers: Tensor) -> Tensor:
         """A, (N, m): each categorical feature's vector, then the numbers. A list's vectors are summed."""

@@ -1,6 +1,7 @@
 """player2vec's Longformer (§3.3): the modules, weights and saving of `transformers`, with a faster forward pass.
 
 A batch is its blocks' tokens end to end, (N,), each block starting with [CLS]. Blocks are never padded.
+The paper mentions dilated windows, but the `transformers` model that it names has none. `stock` is that model.
 """
 
 from collections.abc import Iterator
@@ -178,8 +179,8 @@ class Longformer(nn.Module):
     def _attend_globally(self, attention: Any, x: Tensor, groups: LengthGroups) -> Tensor:
         """Each [CLS] attends to its whole block, with weights of its own: (B, D)."""
         q, key, value = attention.query_global(x[groups.firsts]), attention.key_global, attention.value_global
-        rate = self.training * attention.dropout
-        return attend_from_cls(q, x, key.weight, value.weight, value.bias, groups, attention.num_heads, rate)
+        dropout_p = self.training * attention.dropout
+        return attend_from_cls(q, x, key.weight, value.weight, value.bias, groups, attention.num_heads, dropout_p)
 
     def _drop(self, x: Tensor) -> Tensor:
         return dropout(x, self.training * self.config.hidden_dropout_prob)

@@ -27,7 +27,7 @@ class Layer(nn.Module):
     def __init__(self, shape: "StructformerShape") -> None:
         super().__init__()
         D = shape.width
-        self.heads, self.rate, self.pre_norm = shape.heads, shape.dropout, shape.pre_norm
+        self.heads, self.dropout_p, self.pre_norm = shape.heads, shape.dropout, shape.pre_norm
         self.query, self.key_value, self.out = nn.Linear(D, D), nn.Linear(D, 2 * D), nn.Linear(D, D)
         self.up, self.down = nn.Linear(D, shape.feed_forward), nn.Linear(shape.feed_forward, D)
         self.norm1, self.norm2 = nn.LayerNorm(D), nn.LayerNorm(D)
@@ -38,32 +38,34 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, groups: LengthGroups, cls_only: bool) -> Tensor:
         """(N, D) to (N, D), or to (B, D) when only [CLS] is read afterwards."""
-        rate, read = self.training * self.rate, self.norm1(x) if self.pre_norm else x
+        dropout_p, read = self.training * self.dropout_p, self.norm1(x) if self.pre_norm else x
         if cls_only:
             first, (key, value) = x.index_select(0, groups.firsts), self.key_value.weight.chunk(2)
             q, bias = self.query(self.norm1(first) if self.pre_norm else first), self.key_value.bias.chunk(2)[1]
-            x, context = first, attend_from_cls(q, read, key, value, bias, groups, self.heads, rate)
+            x, context = first, attend_from_cls(q, read, key, value, bias, groups, self.heads, dropout_p)
         else:
-            context = self._attend(read.to(compute_dtype(x.device)), groups, rate)
+            context = self._attend(read.to(compute_dtype(x.device)), groups, dropout_p)
 
-        x = x + dropout(self.out(context), rate)
+        x = x + dropout(self.out(context), dropout_p)
         if self.pre_norm:
-            return x + self._feed_forward(self.norm2(x), rate)
+            return x + self._feed_forward(self.norm2(x), dropout_p)
         x = self.norm1(x)
-        return self.norm2(x + self._feed_forward(x, rate))
+        return self.norm2(x + self._feed_forward(x, dropout_p))
 
-    def _feed_forward(self, x: Tensor, rate: float) -> Tensor:
+    def _feed_forward(self, x: Tensor, dropout_p: float) -> Tensor:
         def widened(x: Tensor) -> Tensor:
-            return self.down(dropout(F.gelu(self.up(x)), rate))
+            return self.down(dropout(F.gelu(self.up(x)), dropout_p))
 
-        return dropout(chunked(widened, x, elements=self.up.out_features), rate)
+        return dropout(chunked(widened, x, elements=self.up.out_features), dropout_p)
 
-    def _attend(self, x: Tensor, groups: LengthGroups, rate: float) -> Tensor:
+    def _attend(self, x: Tensor, groups: LengthGroups, dropout_p: float) -> Tensor:
         projected = [self.query(x), self.key_value(x)]
         if x.device.type == "cpu":  # every group has a new shape, and compiling its bf16 kernels costs more than fp32
             projected = [rows.to(self.query.weight.dtype) for rows in projected]
         inputs = zip(*map(groups.rectangles, projected), groups.biases, strict=True)
-        contexts = [attend(q, k, v, bias, self.heads, rate) for q, kv, bias in inputs for k, v in [kv.chunk(2, dim=2)]]
+        contexts = [
+            attend(q, k, v, bias, self.heads, dropout_p) for q, kv, bias in inputs for k, v in [kv.chunk(2, dim=2)]
+        ]
         return torch.cat([context.flatten(0, 1) for context in contexts]).index_select(0, groups.row_places)
 
 

@@ -1,4 +1,8 @@
-"""player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones."""
+"""player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones.
+
+The tokenizer is in tokenizers/text.py, the model in models/longformer.py, the loss in training/masked_lm.py, and the
+optimiser step in training/loop.py. In an `Optimisation`, `rate` is the learning rate and `decay` the weight decay.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,6 +35,7 @@ class Player2Vec:
 
     @property
     def objective(self) -> MaskedTokens:
+        """A passage is about the largest block, and a whole number of the smallest without their [CLS]."""
         smallest, largest = (extreme(shape.block for shape in self.sizes.values()) for extreme in (min, max))
         return MaskedTokens(passage=(smallest - 1) * (largest // smallest), scored=self.scored)
 

@@ -1,4 +1,8 @@
-"""Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md the inferred."""
+"""Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md the inferred.
+
+The tokenizer, T = A W, is in models/event_tokens.py, the model in models/structformer.py, the loss in
+training/engagement.py, and the optimiser step in training/loop.py. In an `Optimisation`, `rate` is the learning rate.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -35,7 +39,7 @@ class BehaviorStructformer:
     counting: Counting = "all"
     weighting: Weighting = "sessions"
     values_per_field: int = 5000
-    raw_numbers: bool = False
+    raw_numbers: bool = False  # True feeds numbers in unscaled, as the paper says; else signed log1p, standardised
     scored: int | None = None
     most_events: int | None = None  # a larger log is sampled by player
 

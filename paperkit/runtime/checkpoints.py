@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from paperkit import store
-from paperkit.errors import PaperkitError
+from paperkit.errors import PaperkitError, notify
 from paperkit.runtime.devices import pick_device
 from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 
@@ -51,13 +51,14 @@ class Checkpoints:
     def read(self) -> dict[str, Any] | None:
         """Rank 0's last state, on every rank. None if there is none, or it is damaged."""
         content = self.path.read_bytes() if not self.group.rank and self.path.exists() else b""
-        file = io.BytesIO(self.group.all_gather_bytes(content)[0])
+        if not (content := self.group.all_gather_bytes(content)[0]):
+            return None
         try:
-            if zipfile.ZipFile(file).testzip():  # torch writes a zip file, and does not check its sums
-                return None
-            file.seek(0)
-            state: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
+            if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch writes a zip file, and does not check its sums
+                raise zipfile.BadZipFile
+            state: dict[str, Any] = torch.load(io.BytesIO(content), "cpu", weights_only=True)
         except Exception:  # damage can show as nearly any error
+            notify(f"The checkpoint {self.path} cannot be read, so its run starts again.")
             return None
         store.check_format(state.pop("format"), self.path)
         return state

@@ -23,7 +23,7 @@ from tqdm import tqdm
 from paperkit import store
 from paperkit.errors import PaperkitError
 
-Report = Callable[[float], None]  # hears the share of a job that is done
+Report = Callable[[float], None]  # receives the fraction of a job that is done
 Job = Callable[[Report], None]
 # For the processes that we start, and never for a user's own. Otherwise glibc hands a step's activations back to the
 # system, which must zero them again for the next step (docs/performance.md).

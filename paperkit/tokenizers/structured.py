@@ -35,7 +35,10 @@ class Numerical:
 
 @dataclass(frozen=True)
 class StructuredTokenizer:
-    """All the tables lie end to end, after the one row that stands for a missing feature."""
+    """All features share one concatenated embedding table, whose row 0 means missing.
+
+    Two departures from the paper (docs/choices.md): numbers are scaled, and one is the time since the last event.
+    """
 
     categorical: list[Categorical]
     numerical: list[Numerical]

@@ -27,7 +27,7 @@ _STATEFUL = ("model", "optimiser", "scheduler", "plateau", "scaler")  # what a c
 
 @dataclass
 class Progress:
-    """The steps done are the place in the data too, since a seed fixes its order and its masks."""
+    """On resuming, the step gives the position in the data, since the seed fixes its order and its masks."""
 
     kept_step: int
     step: int = 0
@@ -53,18 +53,20 @@ class Loop:
         self.task, self.settings, self.device, self.dtype, self.group = task, settings, device, dtype, group
         model: Any = task.model
         self.model = model
-        self.steps = steps = settings.steps(task.samples)
+        self.steps = steps = int(settings.steps(task.samples))
         self.micro_batch = settings.batch
         self.is_divisible = getattr(task, "is_divisible", True)
 
-        learning_rate, betas = float(settings.rate), (0.9, settings.beta2)
+        # Plain numbers, since a checkpoint can hold no others. With no weight decay, AdamW is Adam.
+        learning_rate, betas, weight_decay = float(settings.rate), (0.9, float(settings.beta2)), float(settings.decay)
+        patience, lowest = int(settings.patience), float(settings.lowest_rate)
         self.optimiser = torch.optim.AdamW(
-            model.parameters(), learning_rate, betas, weight_decay=settings.decay, fused=True
+            model.parameters(), learning_rate, betas, weight_decay=weight_decay, fused=True
         )
         if settings.optimiser == "muon" and hasattr(model, "hidden_matrices"):
             add_muon(self.optimiser, model.hidden_matrices())
-        self.scheduler = LambdaLR(self.optimiser, lambda done: settings.ramp(done + 1, steps))
-        self.plateau = ReduceLROnPlateau(self.optimiser, patience=settings.patience, min_lr=settings.lowest_rate)
+        self.scheduler = LambdaLR(self.optimiser, lambda done: float(settings.ramp(done + 1, steps)))
+        self.plateau = ReduceLROnPlateau(self.optimiser, patience=patience, min_lr=lowest)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
 
     def step(self, batches: list[Batch]) -> Tensor:
@@ -96,7 +98,7 @@ class Loop:
     def run(self, seed: int, report: Callable[[float], None], checkpoints: Checkpoints | None = None) -> dict[str, Any]:
         """Train, and leave the model at its best weights on the tune split, or at its last if there is none.
 
-        Validation is only ever written down. `report` hears the share of steps done.
+        Validation is logged, and never used for selection. `report` receives the fraction of steps done.
         """
         settings, steps = self.settings, self.steps
         evaluated = {math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}

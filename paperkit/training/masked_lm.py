@@ -32,8 +32,8 @@ class MaskedTokens:
     """Validation is masked once, in passages that every model size cuts into its own blocks."""
 
     share: float = 0.15  # the masking probability
-    passage: int
-    scored: int | None = None  # the most full passages' worth of tokens that score a model; None is all
+    passage: int  # tokens that are masked together for scoring
+    scored: int | None = None  # a limit on the tokens that score a model, in passages; None is all
     jitter: float = 0.0  # in training, events are shuffled among neighbours up to this many places away
 
     def network(self, shape: Any, folder: Path) -> "torch.nn.Module":
@@ -52,9 +52,9 @@ class MaskedText:
     """Blocks end to end, without [CLS]."""
 
     lengths: np.ndarray
-    truth: np.ndarray
-    shown: np.ndarray
-    chosen: np.ndarray
+    original: np.ndarray  # the ids before masking
+    input_ids: np.ndarray
+    mask: np.ndarray  # the positions to predict
     roles: np.ndarray
 
 
@@ -64,26 +64,26 @@ def mask_blocks(documents: Documents, blocks: Blocks, share: float, seed: tuple[
     A block's mask depends on the seed and its place in the corpus, never on which blocks share its batch.
     """
     rows = blocks.rows
-    truth = documents.tokens["ids"][rows].astype(np.int64)
+    original = documents.tokens["ids"][rows].astype(np.int64)
     draws = [
         np.random.default_rng([start, *seed]).random((3, n))
         for start, n in zip(blocks.starts, blocks.lengths, strict=True)
     ]
     choice, action, substitute = np.concatenate(draws, axis=1)
-    choice[truth < len(SPECIALS)] = np.inf  # [SEP] and [UNK] are never masked
+    choice[original < len(SPECIALS)] = np.inf  # [SEP] and [UNK] are never masked
     lowest = np.repeat(np.minimum.reduceat(choice, offsets_of(blocks.lengths)[:-1]), blocks.lengths)
-    chosen = np.isfinite(choice) & ((choice < share) | (choice == lowest))  # at least one a block
+    mask = np.isfinite(choice) & ((choice < share) | (choice == lowest))  # at least one a block
     words = documents.tokenizer.tokenizer.get_vocab_size() - len(SPECIALS)
     random_word = len(SPECIALS) + (substitute * words).astype(np.int64)
-    shown = np.select([chosen & (action < 0.8), chosen & (action < 0.9)], [MASK, random_word], truth)
-    return MaskedText(blocks.lengths, truth, shown, chosen, documents.tokens["roles"][rows])
+    input_ids = np.select([mask & (action < 0.8), mask & (action < 0.9)], [MASK, random_word], original)
+    return MaskedText(blocks.lengths, original, input_ids, mask, documents.tokens["roles"][rows])
 
 
 class MaskedLM:
     """The model takes (ids, lengths, masked rows), and returns the logits at those rows."""
 
     def __init__(self, objective: MaskedTokens, spec: RunSpec, device: "torch.device", group: "ProcessGroup") -> None:
-        self.objective, self.seed, self.device, self.group = objective, spec.seed, device, group
+        self.objective, self.spec, self.seed, self.device, self.group = objective, spec, spec.seed, device, group
         self.documents = Documents(spec.data)
         self.model: Any = objective.network(spec.model, self.documents.folder).to(device)
         self.block: int = spec.model.block
@@ -100,16 +100,16 @@ class MaskedLM:
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
         if self.objective.jitter:
             text = jitter_events(text, self.objective.jitter, np.random.default_rng([self.seed, epoch, samples[0]]))
-        shown, lengths, masked, hidden = self._inputs(text)
+        input_ids, lengths, masked, labels = self._inputs(text)
 
         def loss() -> "torch.Tensor":
             """The cross-entropy of the masked tokens."""
-            ids, truth = to_device(shown, self.device), to_device(hidden, self.device)
+            ids, targets = to_device(input_ids, self.device), to_device(labels, self.device)
             if hasattr(self.model, "loss"):  # the same as below, a few rows of logits at a time
-                return self.model.loss(ids, lengths, masked, truth)
-            return F.cross_entropy(self.model(ids, lengths, masked).float(), truth, reduction="sum")
+                return self.model.loss(ids, lengths, masked, targets)
+            return F.cross_entropy(self.model(ids, lengths, masked).float(), targets, reduction="sum")
 
-        return Batch(len(hidden), loss)
+        return Batch(len(labels), loss)
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
@@ -121,12 +121,12 @@ class MaskedLM:
         together = max(1, int(_SCORED_TOGETHER / passages.lengths.mean()))
         for some in chunks(np.arange(len(passages)), together)[self.group.shard]:
             text = mask_for_scoring(self.documents, passages[some], self.objective)
-            ids, lengths, masked_rows, hidden = self._inputs(text)
+            ids, lengths, masked_rows, labels = self._inputs(text)
             logits = self.model(to_device(ids, self.device), lengths, masked_rows).float()
-            truth = to_device(hidden, self.device)
-            losses = torch.nn.functional.cross_entropy(logits, truth, reduction="none")
-            samples.append(passages[some].rows[text.chosen])
-            scores.append(torch.stack([losses, logits.argmax(dim=1) == truth], dim=1).cpu().numpy())
+            targets = to_device(labels, self.device)
+            losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+            samples.append(passages[some].rows[text.mask])
+            scores.append(torch.stack([losses, logits.argmax(dim=1) == targets], dim=1).cpu().numpy())
         rows, outputs = self.group.gather(np.concatenate(samples), np.concatenate(scores))
         roles, loss = self.documents.tokens["roles"][rows], outputs[:, 0].sum(dtype=float) / max(len(rows), 1)
         masked, right = (np.bincount(roles, weights, len(Role)).tolist() for weights in (None, outputs[:, 1]))
@@ -138,7 +138,7 @@ class MaskedLM:
 
         from paperkit.runtime.checkpoints import save_weights
 
-        if hasattr(self.model, "save"):
+        if self.spec.has_own_format:
             self.model.save(folder)
         else:
             save_weights(self.model, folder / "model.safetensors")
@@ -148,10 +148,10 @@ class MaskedLM:
         PreTrainedTokenizerFast(tokenizer_object=words, model_max_length=self.block, **specials).save_pretrained(folder)
 
     def _inputs(self, text: MaskedText) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The ids and lengths of blocks with [CLS], the masked rows, and what they hide."""
+        """The ids and lengths of blocks with [CLS], the masked rows, and their labels."""
         lengths = Blocks(text.lengths, text.lengths).cut(self.block - 1).lengths
-        masked = np.flatnonzero(with_cls(text.chosen, lengths, False))
-        return with_cls(text.shown, lengths), lengths + 1, masked, text.truth[text.chosen]
+        masked = np.flatnonzero(with_cls(text.mask, lengths, False))
+        return with_cls(text.input_ids, lengths), lengths + 1, masked, text.original[text.mask]
 
 
 def whole_documents(documents: Documents, split: str) -> Blocks:
@@ -178,4 +178,4 @@ def jitter_events(text: MaskedText, reach: float, rng: np.random.Generator) -> M
     starts = np.flatnonzero(opens)
     order = jittered(np.diff(starts.searchsorted(offsets_of(text.lengths))), reach, rng)
     rows = spans(starts[order], np.diff(starts, append=len(opens))[order])
-    return MaskedText(text.lengths, text.truth[rows], text.shown[rows], text.chosen[rows], text.roles[rows])
+    return MaskedText(text.lengths, text.original[rows], text.input_ids[rows], text.mask[rows], text.roles[rows])

@@ -41,7 +41,7 @@ class Run:
     def model(self) -> Any:
         """The trained network, on the best device and in evaluation mode. For trees, a `lightgbm.Booster`."""
         shape, objective = self.spec.model, self.spec.objective
-        if hasattr(shape, "load"):
+        if self.spec.has_own_format:
             return shape.load(self.folder)
         from paperkit.runtime.checkpoints import load_weights
         from paperkit.runtime.devices import pick_device
@@ -76,7 +76,15 @@ def train_all(specs: Iterable[RunSpec]) -> list[Run]:
     elif networks:
         (run_in_workers if _are_single_threaded(networks) else run_in_turn)(*_jobs(networks), "Networks")
     if here:
-        run_in_turn(*_jobs(here), "Models of this process")
+        trained: dict[str, str] = {}
+
+        def train_here(key: str, report: Report) -> None:
+            trained[key] = missing[key].key  # anew, since an earlier run may have changed a list that a class refers to
+            train_one(missing[key], report)
+
+        jobs: list[Job] = [partial(train_here, key) for key, spec in missing.items() if spec in here]
+        run_in_turn(jobs, _jobs(here)[1], "Models of this process")
+        keys = [trained.get(key, key) for key in keys]
     if missing and any(not store.find(f"runs/{key}") for key in keys):
         raise PaperkitError("The code changed while it trained. Restart the kernel, and run this again.")
     return [Run(store.locate(f"runs/{key}"), spec) for key, spec in zip(keys, specs, strict=True)]

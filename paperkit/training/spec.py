@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from importlib import import_module
 from typing import Any, Literal
 
@@ -98,21 +98,25 @@ class RunSpec:
                 raise PaperkitError(f"{part!r} must be an instance of a frozen dataclass with a method {methods[0]}.")
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: _to_dict(value) if is_dataclass(value) else value for name, value in vars(self).items()}
+        return {name: _to_json(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunSpec":
-        parts: dict[str, Any] = {k: _from_dict(v) if isinstance(v, dict) else v for k, v in stored.items()}
-        return cls(**parts)
+        return cls(**{name: _from_json(value) for name, value in stored.items()})
 
     @property
     def is_network(self) -> bool:
         return not hasattr(self.model, "fit")
 
     @property
+    def has_own_format(self) -> bool:
+        """Whether the shape has a `load`. An inherited one does not count for a network, whose `build` may differ."""
+        return "load" in vars(type(self.model)) or not self.is_network
+
+    @property
     def own_classes(self) -> list[type]:
         """The user's, from a cell or a file. They train in the process that holds them."""
-        return [type(part) for part in (self.model, self.objective) if not _is_ours(type(part))]
+        return [kind for kind in _classes((self.model, self.objective)) if not _is_ours(kind)]
 
     @property
     def key(self) -> str:
@@ -131,7 +135,7 @@ class RunSpec:
     @property
     def code(self) -> Code:
         """The loop, the modules of our classes, and all that they import. The tokens' own key covers the reading."""
-        classes = (base for part in (self.model, self.objective) for base in type(part).__mro__ if _is_ours(base))
+        classes = (base for kind in _classes((self.model, self.objective)) for base in kind.__mro__ if _is_ours(base))
         modules = {"paperkit.training.networks", *(base.__module__ for base in classes)}
         modules |= {f"paperkit.{home}" for home in _HOMES if self.own_classes}  # which they may build on
         return Code(tuple(sorted(modules)), without=READING)
@@ -141,19 +145,33 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("paperkit.")
 
 
-def _to_dict(part: Any) -> dict[str, Any]:
-    kind = type(part)
-    if "type" in (settings := asdict(part)):
+def _classes(part: Any) -> list[type]:
+    """Of these dataclasses, and of those inside them."""
+    if is_dataclass(part):
+        return [type(part), *_classes([getattr(part, field.name) for field in fields(part)])]
+    inner = part.values() if isinstance(part, dict) else part if isinstance(part, tuple | list) else ()
+    return [kind for each in inner for kind in _classes(each)]
+
+
+def _to_json(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {name: _to_json(value) for name, value in part.items()}
+    if not is_dataclass(part):
+        return tuple(map(_to_json, part)) if isinstance(part, tuple | list) else part
+    kind, settings = type(part), {field.name: _to_json(getattr(part, field.name)) for field in fields(part)}
+    if "type" in settings:
         raise PaperkitError(f"A stored spec keeps the key 'type' for the class. Rename that field of {kind.__name__}.")
     return {"type": kind.__name__ if _is_ours(kind) else f"{kind.__module__}.{kind.__name__}", **settings}
 
 
-def _from_dict(stored: dict[str, Any]) -> Any:
+def _from_json(stored: Any) -> Any:
     """A user's class must be defined already: reading a file never imports what it names."""
-    settings: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
-    }
-    module, _, name = settings.pop("type", "").rpartition(".")
+    if not isinstance(stored, dict):
+        return tuple(map(_from_json, stored)) if isinstance(stored, tuple | list) else stored
+    settings = {name: _from_json(value) for name, value in stored.items()}
+    if "type" not in settings:
+        return settings
+    module, _, name = settings.pop("type").rpartition(".")
     ours = (import_module(f"paperkit.{home}") for home in (*_HOMES, _PLAYER_MODEL_HOME))
     for home in [sys.modules.get(module)] if module else ours:
         if inspect.isclass(kind := getattr(home, name, None)) and is_dataclass(kind):
@@ -161,4 +179,4 @@ def _from_dict(stored: dict[str, Any]) -> Any:
                 return kind(**settings)
             except TypeError as error:
                 raise PaperkitError(f"Cannot read a run's spec: {error}.") from None
-    raise PaperkitError(f"A run's spec names the class {stored.get('type')!r}. Define or import that first.")
+    raise PaperkitError(f"A run's spec names the class {stored['type']!r}. Define or import that first.")

@@ -55,7 +55,7 @@ class ScoredTask(Task, Protocol):
 
     @property
     def held_out(self) -> tuple[str, ...]:
-        """The splits to score while training: `tune` chooses a checkpoint, and `validation` is only written down."""
+        """The splits to score while training: `tune` chooses a checkpoint, and `validation` is only logged."""
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         """The mean `loss` on up to `most` samples, and any other metrics."""

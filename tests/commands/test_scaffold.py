@@ -99,10 +99,15 @@ def test_an_update_keeps_edits_outputs_and_deletions(tmp_path, update, suffix):
     assert update() == 0 and contents(tmp_path) == before
 
 
-def test_a_cell_that_both_have_changed_stays_the_users(tmp_path, update, capsys):
-    (tmp_path / NOTEBOOK).write_text(mine := OLD.replace("name", "name, more"))
+@pytest.mark.parametrize("edit", [("name", "name, more"), ("# %%\nfrom", '# %% tags=["mine"]\nfrom')])
+def test_a_cell_that_both_have_changed_stays_the_users(tmp_path, update, capsys, edit):
+    (tmp_path / NOTEBOOK).write_text(mine := OLD.replace(*edit))
     assert update() == 0 and f"updated/{NOTEBOOK}" in capsys.readouterr().out
     assert ((tmp_path / NOTEBOOK).read_text(), (tmp_path / "updated" / NOTEBOOK).read_text()) == (mine, NEW)
+    assert update() == 0 and f"updated/{NOTEBOOK}" in capsys.readouterr().out
+    (tmp_path / "updated" / NOTEBOOK).unlink()
+    assert update() == 0 and NOTEBOOK not in capsys.readouterr().out
+    assert (tmp_path / NOTEBOOK).read_text() == mine
 
 
 def test_a_study_of_the_first_release_is_brought_up_to_date(tmp_path):

@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -46,6 +47,12 @@ def test_a_run_that_is_stopped_twice_ends_with_the_same_bytes(spec_of, model):
     assert taken(spec) == (unbroken, 14)
     assert not checkpoint.parent.exists()
     assert model == "player2vec-medium" or min(point["rate"] for point in unbroken[1]["curve"]) < 0.006
+
+
+def test_a_run_goes_on_from_before_its_first_evaluation_with_any_kind_of_number(spec_of):
+    spec = spec_of("MLP-Small", seed=84, decay=np.float64(0.1), warmup=np.float64(0.5), evaluations=1)
+    interrupt(spec, at=0.5)
+    assert taken(spec)[1] == 4
 
 
 def test_the_loss_scale_goes_on_too(spec_of, monkeypatch):

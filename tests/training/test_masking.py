@@ -10,10 +10,10 @@ from paperkit.training.networks import build_task
 
 def test_fifteen_percent_are_chosen_and_split_80_10_10(documents):
     text = mask_blocks(documents, whole_documents(documents, "fit").cut(500), 0.15, (0, 1))
-    ordinary, shown, truth = text.truth >= len(SPECIALS), text.shown[text.chosen], text.truth[text.chosen]
-    assert text.chosen[ordinary].mean() == pytest.approx(0.15, abs=0.01)
-    assert not text.chosen[~ordinary].any()
-    assert np.array_equal(text.shown[~text.chosen], text.truth[~text.chosen])
+    ordinary, shown, truth = text.original >= len(SPECIALS), text.input_ids[text.mask], text.original[text.mask]
+    assert text.mask[ordinary].mean() == pytest.approx(0.15, abs=0.01)
+    assert not text.mask[~ordinary].any()
+    assert np.array_equal(text.input_ids[~text.mask], text.original[~text.mask])
     assert [(shown == MASK).mean(), (shown == truth).mean()] == pytest.approx([0.8, 0.1], abs=0.02)
 
 
@@ -21,7 +21,7 @@ def test_even_a_tiny_block_has_a_masked_token(documents):
     blocks = whole_documents(documents, "fit").cut(3)[np.arange(300)]
     text = mask_blocks(documents, blocks, 0.15, (0, 1))
     has_words, has_masks = (
-        np.add.reduceat(x, offsets_of(blocks.lengths)[:-1]) > 0 for x in (text.truth >= len(SPECIALS), text.chosen)
+        np.add.reduceat(x, offsets_of(blocks.lengths)[:-1]) > 0 for x in (text.original >= len(SPECIALS), text.mask)
     )
     assert np.array_equal(has_words, has_masks)
 

@@ -1,5 +1,6 @@
 """A shape or an objective from a notebook cell, or from a user's file, trains as the package's own do."""
 
+import importlib
 import sys
 import types
 from dataclasses import replace
@@ -138,6 +139,64 @@ def test_the_key_follows_the_code_that_the_class_uses(define, spec_of, old, new,
         replace(spec_of("MLP-Small"), model=define(code).GRUShape()).key for code in (CELL, CELL.replace(old, new))
     )
     assert (first == second) == is_same
+
+
+INDIRECT = {
+    "decorated": "@torch.no_grad()\ndef helper():\n    return 1\n",
+    "instance": "class Loss(nn.Module):\n    def forward(self):\n        return 1\nhelper = nn.Sequential(Loss())\n",
+    "cached": "import functools\n@functools.cache\ndef helper():\n    return 1\n",
+}
+
+
+@pytest.mark.parametrize("way", INDIRECT)
+def test_the_key_follows_code_behind_a_decorator_or_an_instance(define, spec_of, way):
+    code = CELL.replace("return GRU(self,", "helper()\n        return GRU(self,") + INDIRECT[way]
+    keys = [
+        replace(spec_of("MLP-Small"), model=define(each).GRUShape()).key
+        for each in (code, code.replace("return 1", "return 2"))
+    ]
+    assert keys[0] != keys[1]
+
+
+def test_the_key_follows_an_import_inside_a_method(define, spec_of, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    mine, keys = define(CELL.replace("return GRU(self,", "from my_net import f\n        return GRU(self,")), []
+    for number in (1, 2, 1):
+        (tmp_path / "my_net.py").write_text(f"def f():\n    return {number}\n")
+        importlib.invalidate_caches()
+        keys.append(replace(spec_of("MLP-Small"), model=mine.GRUShape()).key)
+        del sys.modules["my_net"]
+    assert keys[0] == keys[2] != keys[1]
+
+
+def test_a_shape_inside_a_shape_counts_with_its_class_and_code(define, spec_of):
+    more = "class Other(GRUShape): ...\n@dataclass(frozen=True)\n"
+    more += "class Outer:\n    inner: object\n    def build(self): ...\n"
+    edited, mine = define(CELL.replace("nn.GRU(", "nn.RNN(") + more), define(CELL + more)
+    shapes = [mine.Outer(mine.GRUShape()), mine.Outer(mine.Other()), edited.Outer(edited.GRUShape())]
+    specs = [replace(spec_of("MLP-Small"), model=shape) for shape in shapes]
+    assert len({spec.key for spec in specs}) == 3 and RunSpec.from_dict(specs[1].to_dict()) == specs[1]
+
+
+def test_a_model_may_append_to_a_list_as_it_trains(define, spec_of):
+    mine = define(
+        CELL.replace("        sessions = nn.", "        SEEN.append(1)\n        sessions = nn.") + "SEEN = []"
+    )
+    runs = train_all(replace(spec_of("MLP-Small", seed=seed), model=mine.GRUShape()) for seed in (0, 1))
+    assert [run.record["spec"]["seed"] for run in runs] == [0, 1]
+
+
+def test_a_longformer_of_ones_own_is_loaded_as_itself(define, spec_of):
+    mine = define(
+        "from paperkit.models.configs import LongformerShape\nfrom paperkit.models.longformer import Longformer\n"
+        "class Mine(Longformer): ...\n"
+        "class Shape(LongformerShape):\n    def build(self, features, outputs):\n        return Mine.build(self, outputs)"
+    )
+    ours = train(spec := spec_of("player2vec-small"))
+    network = train(replace(spec, model=mine.Shape(**vars(spec.model)))).model()
+    assert type(network) is mine.Mine
+    torch.testing.assert_close(network.state_dict(), ours.model().state_dict())
 
 
 def test_an_objective_of_ones_own_trains_and_reports_its_metrics(define, spec_of):
