@@ -2,52 +2,64 @@
 
 import re
 import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
 import polars as pl
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
 from paperkit.readers.encodings import encoding_of
 from paperkit.readers.layouts import LAYOUTS
 
-KINDS = ("number", "category", "list", "clock", "ignore")
+Kind = Literal["number", "category", "list", "clock", "ignore"]
 _GAP = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LAYOUTS = ("none", *LAYOUTS)
+_IN_ZONE, _FILLED = pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone, Field(min_length=1)
+_KINDS = f"a table that gives fields one of the kinds {listing(get_args(Kind))}"
+_TRUTH, _NAMES = "true or false", "a list of names in quotes"
+_Text = Annotated[str | None, "text in quotes"]
+_Columns = Annotated[str | list[str] | None, "a column or a list"]
+_Names = Annotated[list[str], _NAMES]
+_Gap = Annotated[
+    str, AfterValidator(lambda text: as_duration(text, "")), 'a length of time such as "90s", "15m" or "2h"'
+]
+_Kinds = Annotated[dict[str, str], AfterValidator(TypeAdapter(dict[str, Kind]).validate_python), _KINDS]
+_Dictionary = Annotated[dict[str, dict[str, str]], 'one table a field, such as [dictionary.item] with "101" = "hammer"']
 
 
 @dataclass(frozen=True)
 class Description:
     """Every setting is optional: what is not named is detected, and what is not filtered is kept."""
 
-    layout: str | None = None
-    player: str | list[str] | None = None
-    time: str | list[str] | None = None
-    date: str | None = None
-    event: str | list[str] | None = None
-    event_id: str | list[str] | None = None
-    time_format: str | None = None
-    timezone: str | None = None
-    local_epochs: bool | None = None
-    day_first: bool | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    skip_broken: bool = False
-    skip_files: list[str] = field(default_factory=list)
-    skip_fields: list[str] = field(default_factory=list)
-    merge_ids: bool | None = None
-    complete: bool = False
-    session_gap: str = "15m"  # player2vec §3.1
-    passive_events: list[str] = field(default_factory=list)
-    play_events: list[str] = field(default_factory=list)
-    events: list[str] | None = None
-    fields: list[str] | None = None
-    kinds: dict[str, str] = field(default_factory=dict)
-    dictionary: dict[str, dict[str, str]] = field(default_factory=dict)
+    layout: Annotated[str | None, AfterValidator(_LAYOUTS.index), f"one of {listing(_LAYOUTS)}"] = None
+    player: _Columns = None
+    time: _Columns = None
+    date: _Text = None
+    event: _Columns = None
+    event_id: _Columns = None
+    time_format: _Text = None
+    timezone: Annotated[str | None, _FILLED, AfterValidator(_IN_ZONE), 'a zone such as "Europe/Berlin"'] = None
+    local_epochs: Annotated[bool | None, _TRUTH] = None
+    day_first: Annotated[bool | None, _TRUTH] = None
+    decimal: Annotated[Literal[".", ","] | None, '"." or ","'] = None
+    encoding: Annotated[str | None, AfterValidator("a".encode), 'an encoding such as "cp1251"'] = None
+    skip_broken: Annotated[bool, _TRUTH] = False
+    skip_files: _Names = field(default_factory=list)
+    skip_fields: _Names = field(default_factory=list)
+    merge_ids: Annotated[bool | None, _TRUTH] = None
+    complete: Annotated[bool, _TRUTH] = False
+    session_gap: _Gap = "15m"  # player2vec §3.1
+    passive_events: _Names = field(default_factory=list)
+    play_events: _Names = field(default_factory=list)
+    events: Annotated[list[str] | None, _NAMES] = None
+    fields: Annotated[list[str] | None, _NAMES] = None
+    kinds: _Kinds = field(default_factory=dict)
+    dictionary: _Dictionary = field(default_factory=dict)
 
     @property
     def gap(self) -> timedelta:
@@ -75,28 +87,16 @@ class Description:
 
     def updated(self, settings: dict[str, Any], where: str = "") -> "Description":
         for name, value in settings.items():
-            if name not in _SETTINGS:
-                raise PaperkitError(
-                    f"Found the unknown setting {name!r}{where}. The settings are {listing(_SETTINGS)}."
-                )
-            is_valid, expected = _SETTINGS[name]
-            if not is_valid(value):
-                raise PaperkitError(f"The setting {name!r}{where} must be {expected}, and is {value!r:.200}.")
+            _check(name, value, where)
         return replace(self, **settings)
 
 
 def as_duration(value: str | timedelta, name: str) -> timedelta:
     if isinstance(value, timedelta) and value > timedelta():
         return value
-    if seconds := _seconds(value):
-        return timedelta(seconds=seconds)
+    if isinstance(value, str) and (found := _GAP.fullmatch(value)) and float(found[1]):
+        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
     raise PaperkitError(f'{name} must be a length of time such as "30m", "12h" or "7d", and is {value!r:.200}.')
-
-
-def _seconds(value: object) -> float:
-    """0 for anything that does not spell a length of time."""
-    found = _GAP.fullmatch(value) if isinstance(value, str) else None
-    return float(found[1]) * _SECONDS[found[2]] if found else 0.0
 
 
 def advice(setting: str, value: str | bool = True) -> str:
@@ -121,54 +121,13 @@ def load_description(path: Path) -> tuple[str, dict[str, Any]]:
     return source, settings
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_names(value: Any) -> bool:
-    return isinstance(value, list) and all(map(_is_text, value))
-
-
-def _is_kinds(value: Any) -> bool:
-    return isinstance(value, dict) and all(kind in KINDS for kind in value.values())
-
-
-def _is_dictionary(value: Any) -> bool:
-    return isinstance(value, dict) and all(isinstance(v, dict) and _is_names([*v, *v.values()]) for v in value.values())
-
-
-def _accepted_by(attempt: Callable[[str], object]) -> Callable[[Any], bool]:
-    def is_valid(value: Any) -> bool:
-        try:
-            attempt(value)
-        except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError):
-            return False
-        return bool(value)
-
-    return is_valid
-
-
-_SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "layout": (lambda value: value in ("none", *LAYOUTS), f"one of {listing(('none', *LAYOUTS))}"),
-    **dict.fromkeys(
-        ("player", "time", "event", "event_id"), (lambda v: _is_text(v) or _is_names(v), "a column or a list")
-    ),
-    **dict.fromkeys(("date", "time_format"), (_is_text, "text in quotes")),
-    "timezone": (
-        _accepted_by(pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone),
-        'a zone such as "Europe/Berlin"',
-    ),
-    **dict.fromkeys(
-        ("local_epochs", "day_first", "skip_broken", "merge_ids", "complete"),
-        (lambda value: isinstance(value, bool), "true or false"),
-    ),
-    "decimal": (lambda value: value in (".", ","), '"." or ","'),
-    "encoding": (_accepted_by("a".encode), 'an encoding such as "cp1251"'),
-    "session_gap": (lambda value: _seconds(value) > 0, 'a length of time such as "90s", "15m" or "2h"'),
-    **dict.fromkeys(
-        ("skip_files", "skip_fields", "passive_events", "play_events", "events", "fields"),
-        (_is_names, "a list of names in quotes"),
-    ),
-    "kinds": (_is_kinds, f"a table that gives fields one of the kinds {listing(KINDS)}"),
-    "dictionary": (_is_dictionary, 'one table a field, such as [dictionary.item] with lines like "101" = "hammer"'),
-}
+def _check(name: str, value: Any, where: str) -> None:
+    """Against the field's annotation, whose last part says in words what is expected."""
+    hints = Description.__annotations__
+    if (hint := hints.get(name)) is None:
+        raise PaperkitError(f"Found the unknown setting {name!r}{where}. The settings are {listing(hints)}.")
+    try:
+        TypeAdapter(hint).validate_python(value, strict=True)
+    except (ValidationError, PaperkitError, LookupError, TypeError, pl.exceptions.PolarsError):
+        expected = hint.__metadata__[-1]
+        raise PaperkitError(f"The setting {name!r}{where} must be {expected}, and is {value!r:.200}.") from None

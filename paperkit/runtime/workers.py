@@ -45,7 +45,7 @@ def run_in_turn(jobs: list[Job], costs: list[float], title: str) -> None:
 
 
 def run_in_workers(jobs: list[Job], costs: list[float], title: str) -> None:
-    """Workers write their progress to a shared array. joblib reports only whole jobs, and a job can take hours."""
+    """Workers write their progress to a shared array, since a job can take hours and joblib reports only whole ones."""
     workers = min(len(jobs), loky.cpu_count(), _MOST_WORKERS)
     threads = str(loky.cpu_count() // workers)
     environment = {"PAPERKIT_HOME": str(store.home()), "OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads}

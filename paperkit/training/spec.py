@@ -87,7 +87,9 @@ class Optimisation:
 class RunSpec:
     name: str
     data: str  # a tokenized data set in the store
-    model: Any  # a `Shape`, with whatever settings its objective reads; or a dataclass with `fit`, as the trees are
+    model: (
+        Any  # a `task.Shape`, with whatever settings its objective reads; or a dataclass with `fit`, as the trees are
+    )
     objective: Objective
     optimisation: Optimisation | None = None  # trees have none
     seed: int = 0

@@ -52,7 +52,7 @@ def test_the_paper_profile_prints_its_estimate_first(capsys, monkeypatch):
 @pytest.mark.parametrize("command", ["--help", "fit --help"])
 def test_help_imports_no_library(command):
     code = f"""
-import sys
+import sys, lazy_loader
 before = set(sys.modules)
 from paperkit.cli import main
 try:

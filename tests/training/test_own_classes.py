@@ -191,7 +191,8 @@ def test_a_longformer_of_ones_own_is_loaded_as_itself(define, spec_of):
     mine = define(
         "from paperkit.models.configs import LongformerShape\nfrom paperkit.models.longformer import Longformer\n"
         "class Mine(Longformer): ...\n"
-        "class Shape(LongformerShape):\n    def build(self, features, outputs):\n        return Mine.build(self, outputs)"
+        "class Shape(LongformerShape):\n"
+        "    def build(self, features, outputs):\n        return Mine.build(self, outputs)"
     )
     ours = train(spec := spec_of("player2vec-small"))
     network = train(replace(spec, model=mine.Shape(**vars(spec.model)))).model()

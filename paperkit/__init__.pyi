@@ -1,0 +1,9 @@
+from .errors import PaperkitError as PaperkitError
+from .events.log import EventLog as EventLog
+from .events.reading import read_events as read_events
+from .players.labels.outcomes import churn_labels as churn_labels
+from .players.labels.outcomes import future_labels as future_labels
+from .players.labels.outcomes import retention_labels as retention_labels
+from .players.model import PlayerModel as PlayerModel
+from .players.model import load as load
+from .players.predictor import Predictor as Predictor
