@@ -6,7 +6,8 @@ attention. Layouts are planned on the host, so a GPU is never waited for. None o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -184,9 +185,32 @@ def _by_chunk(query_rows: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, n
 
 
 def dropout(x: Tensor, dropout_p: float) -> Tensor:
-    """Every call draws a new mask. On a CPU it takes 16 random bits an element, at a quarter of `F.dropout`'s time."""
+    """Every call draws a new mask. On a CPU this takes a quarter of the time of `F.dropout`, which can be half a step."""
     if not dropout_p or x.device.type != "cpu":
         return F.dropout(x, dropout_p, training=dropout_p > 0)
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1)  # seeded by torch
-    kept = (bits.view(np.uint16)[: x.numel()] >= round(dropout_p * 2**16)).view(np.uint8)
-    return x * torch.from_numpy(kept).view(x.shape).to(x.dtype).mul_(1 / (1 - dropout_p))
+    return _PackedDropout.apply(x, dropout_p)
+
+
+class _PackedDropout(torch.autograd.Function):
+    """The mask is drawn, and kept for the backward pass, as one byte for every eight elements."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dropout_p: float) -> Tensor:
+        quantiles, ctx.unpacked = _byte_distribution(dropout_p)
+        draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 32 + 1)  # seeded by torch
+        ctx.packed = torch.from_numpy(quantiles.take(draws.view(np.uint16)))
+        return _PackedDropout.backward(ctx, x)[0]
+
+    @staticmethod
+    def backward(ctx: Any, x: Tensor) -> tuple[Tensor, None]:
+        mask = ctx.unpacked.index_select(0, ctx.packed.int()).view(-1)[: x.numel()]
+        return mask.view(x.shape).to(x.dtype).mul_(x), None
+
+
+@cache
+def _byte_distribution(dropout_p: float) -> tuple[np.ndarray, Tensor]:
+    """The 2¹⁶ quantiles of a byte whose bits are each 0 with this chance, and each byte as eight scaled factors."""
+    kept = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    cumulative = np.where(kept, 1 - dropout_p, dropout_p).prod(axis=1).cumsum()
+    quantiles = cumulative.searchsorted((np.arange(2**16) + 0.5) / 2**16)
+    return quantiles.astype(np.uint8), torch.from_numpy(kept / (1 - dropout_p)).float()
