@@ -185,7 +185,7 @@ def _by_chunk(query_rows: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, n
 
 
 def dropout(x: Tensor, dropout_p: float) -> Tensor:
-    """Every call draws a new mask. On a CPU this takes a quarter of the time of `F.dropout`, which can be half a step."""
+    """Every call draws a new mask. On a CPU it takes a quarter of the time of `F.dropout`, which can be half a step."""
     if not dropout_p or x.device.type != "cpu":
         return F.dropout(x, dropout_p, training=dropout_p > 0)
     return _PackedDropout.apply(x, dropout_p)
