@@ -38,7 +38,7 @@ export PK_EVENT := $(call column,EVENT)
 help:
 	@echo "make reproduce     every table and figure of both papers, and verdicts on their claims, into figures/"
 	@echo "    DATA=path          a file, folder, glob or .toml; herocoli, dodge-the-mud or powerwash (default: simulated)"
-	@echo "    PROFILE=name       smoke (a quick check), laptop (default) or paper (for a GPU)"
+	@echo "    PROFILE=name       smoke (a quick check), laptop (default), paper (for a GPU), or your own .toml"
 	@echo "    ONLY=04            one notebook"
 	@echo "    GPUS=4             train each network on that many of this machine's GPUs"
 	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
@@ -46,7 +46,7 @@ help:
 	@echo "    CHURN=7d           the absence that counts as leaving (default: chosen from the log)"
 	@echo "    OBSERVE=5d         predict it from each player's first days"
 	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
-	@echo "make beyond        pretraining, order noise, explanations, later tasks and longer runs, with the settings of make reproduce"
+	@echo "make beyond        pretraining, order noise, explanations, later tasks, your own model and longer runs, with the settings of make reproduce"
 	@echo "make inspect       what is read from DATA, and why"
 	@echo "make lab           the notebooks in JupyterLab, on DATA at PROFILE"
 	@echo "make clean         delete caches and finished runs; downloads and figures stay"

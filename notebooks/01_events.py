@@ -33,16 +33,21 @@ from paperkit.report.theme import COLOURS, card, shorten, wrap
 from paperkit.study import Study
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## The log
 #
-# A study is a data set and a profile. Its log is a lazy view of Parquet files, sorted by player and time. It
-# shows what was read: every row of the source is either kept or counted under a reason, and every field gets a kind.
-# Numbers, categories and lists reach the models. A second clock is kept only to measure disorder.
+# Every notebook opens a **study**: a data set, and a **profile** that says how much to compute. The papers' own logs
+# are private, so the default data comes from our simulator of a mobile puzzle game. The cell above says how to use
+# yours.
+#
+# A log has a row for each event, with a player, a time, the event's type, and that type's fields. Displaying it shows
+# what was read. Every row of the source is either kept or counted under a reason, and every field gets a kind. Numbers,
+# categories and lists reach the models. A second clock, such as the phone's own, is kept only to check the order.
 
 # %%
 study = Study(data, profile, settings, notebook="01_events")
@@ -53,8 +58,9 @@ log
 # %% [markdown]
 # ## Sessions
 #
-# A session ends when a player has been inactive for 15 minutes, or for the `session_gap` setting. We pick a player with
-# a few sessions of modest length.
+# Both papers group events into **sessions**, or sittings. A session ends when a player has been inactive for 15
+# minutes, or for the `session_gap` setting. To look at some, we pick a player with about three sessions of about 16
+# events.
 
 # %%
 sessions = log.sessions()
@@ -68,7 +74,8 @@ shown = history.filter(pl.int_range(pl.len()).over("session") < 24)
 # %% [markdown]
 # Figure 1 draws those sessions, and opens the first session's fullest event to show its fields.
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Draw Figure 1
 filled = shown.filter(session=0).select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
 circled = len(filled) - 1 - filled.reverse().arg_max()
 opened = shown.row(circled, named=True)
@@ -82,7 +89,6 @@ common = strip["event"].value_counts().index[:8]
 palette = {**dict(zip(common, COLOURS, strict=False)), "other events": "0.75"}
 strip["colour_by"] = strip["event"].where(strip["event"].isin(common), "other events")
 
-# %%
 with study.artifact("player2vec_fig1") as artifact:
     figure, (top, bottom) = plt.subplots(2, figsize=(9, 4.8), height_ratios=(3, 2))
     kinds = [kind for kind in palette if kind in set(strip["colour_by"])]
@@ -104,6 +110,7 @@ with study.artifact("player2vec_fig1") as artifact:
 #
 # The paper finds that session lengths and activity are roughly geometric, and that some events are far commoner than
 # others. A geometric law is fixed by its mean $1/p$, with $P(X > k) = (1-p)^k$, so we can draw it over each histogram.
+# It is what you get if a player stops after each event with the same chance $p$, however long they have played.
 
 
 # %%
@@ -122,7 +129,12 @@ activity = histogram(log.players["sessions"].to_numpy(), "b")
 counts = log.scan().group_by("event").len().sort(["len", "event"], descending=[True, False]).collect().to_pandas()
 mix = counts.assign(panel="c", share=counts["len"] / counts["len"].sum()).drop(columns="len")
 
-# %%
+# %% [markdown]
+# Where the bars follow the line, the law fits. Notebook 06 puts a number on that. The imbalance in the third panel
+# matters later, because a model can score well by predicting only the commonest events.
+
+# %% jupyter={"source_hidden": true}
+# Draw Figure 2
 with study.artifact("player2vec_fig2") as artifact:
     require(log.players.height >= 10, "Distributions over fewer than 10 players would say little.")
     figure, (a, b, c) = plt.subplots(1, 3, figsize=(11, 3.4))
@@ -148,8 +160,9 @@ with study.artifact("player2vec_fig2") as artifact:
 # %% [markdown]
 # ## Ordering noise
 #
-# Offline play sends events late, out of order or with no time. The paper keeps this noise, and so do we. Where a log
-# has a second clock, we can measure how often it disagrees about the order of two neighbouring events.
+# A phone that is offline sends its events late, out of order or with no time. Both papers' models read events in order,
+# so this is noise in their input. The paper keeps it, and so do we. Where a log has a second clock, we can measure how
+# often that disagrees about the order of two neighbouring events. Notebook 12 measures what the noise costs.
 
 # %%
 disorder = clock_disorder(log)

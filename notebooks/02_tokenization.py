@@ -38,19 +38,22 @@ from paperkit.tokenizers.text import UNK, Role
 from paperkit.training.engagement import features_of
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Events as text
 #
-# Players are split first, 67 to 33. The bins and the vocabulary are fitted on the training players alone.
+# player2vec writes each player's events as one document, so that a standard language model can read them. The players
+# are split first, with a third for validation. The vocabulary and the bins for numbers are fitted on the others alone.
 
 # %%
 study = Study(data, profile, settings, notebook="02_tokenization")
 log = study.log("player2vec")
-documents = study.profile.player2vec.prepare(log)
+text_recipe = study.profile.player2vec
+documents = text_recipe.prepare(log)
 text_tokenizer, description = documents.tokenizer, log.description
 by_split = documents.tokens.samples.group_by("split").agg(players=pl.len(), tokens=pl.col("length").sum())
 by_split.sort("split").to_pandas()
@@ -60,7 +63,8 @@ by_split.sort("split").to_pandas()
 # can find: different events, and one that will be removed if the log has such events. The player's id is replaced, and
 # the values of fields that will be dropped are hidden.
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Choose four raw rows
 sample = log.raw_sample().select("player", "row", "event").sort("player", "row").with_row_index("place")
 windows = sample.rolling("place", period="4i", offset="-1i", group_by="player").agg(
     "row",
@@ -85,8 +89,12 @@ grouped = stages.group_and_sort(typed, description.gap)
 text = " ".join(text_tokenizer.join_events(grouped)["text"])
 print(text)
 
+# %% [markdown]
+# Figure 3 shows the same rows after each stage.
 
-# %%
+
+# %% jupyter={"source_hidden": true}
+# Draw Figure 3
 def as_line(row):
     """An event as JSON, with as many of its fields as fit."""
     name = json.dumps(row.pop("event"), ensure_ascii=False)
@@ -102,7 +110,6 @@ def as_lines(frame, hide=()):
     return [as_line(row) for row in rows.to_dicts()]
 
 
-# %%
 clocks = log.names("clock")
 steps = {
     "Raw events": as_lines(raw),
@@ -113,8 +120,7 @@ steps = {
     "5. Join events": [text],
 }
 
-# %%
-with study.artifact("player2vec_fig3") as artifact:
+with study.artifact("player2vec_fig3", text_recipe) as artifact:
     texts = {title: wrap(lines, 138, 12) for title, lines in steps.items()}
     heights = [0.14 * body.count("\n") + 0.32 for body in texts.values()]
     figure, axes = plt.subplots(len(texts), figsize=(9.6, sum(heights) + 0.3 * len(texts)), height_ratios=heights)
@@ -150,9 +156,12 @@ pd.DataFrame({"word": encoding.tokens, "id": encoding.ids}).head(12).T
 # %%
 recipe = study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
-structured, shape = sessions.tokenizer, recipe.networks["Structformer-Tiny"]
+structured, shape = sessions.tokenizer, next(iter(recipe.networks.values()))
 torch.manual_seed(0)
 layer = EventTokens(features_of(structured), shape.category_width, shape.width).requires_grad_(False)
+
+# %% [markdown]
+# We take a session of about a dozen events, and multiply the matrices ourselves. The layer must agree.
 
 # %%
 session = sessions.tokens.samples.sort((pl.col("length").cast(int) - 12).abs(), "player", "session").row(0, named=True)
@@ -168,7 +177,8 @@ assert np.allclose(T, layer(torch.tensor(arrays["categories"]), torch.tensor(arr
 # Figure 1 shows these three matrices for one session, before any training. In $A$, one cell stands for all $c$ columns
 # of a categorical feature.
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Draw Figure 1
 c, k_cat = shape.category_width, len(structured.categorical)
 names = [feature.name for feature in (*structured.categorical, *structured.numerical)]
 filled = np.hstack([(A[:, : c * k_cat] != 0).reshape(len(A), k_cat, c).any(axis=2), A[:, c * k_cat :] != 0])
@@ -177,8 +187,7 @@ kind = filled * np.where(np.arange(len(names)) < k_cat, 1, 2)
 entries = [pd.DataFrame(M).stack().rename_axis(["row", "column"]).rename("value") for M in (A, W, T)]
 matrices = pd.concat(entries, keys=["A", "W", "T"], names=["matrix"]).reset_index()
 
-# %%
-with study.artifact("structformer_fig1") as artifact:
+with study.artifact("structformer_fig1", recipe) as artifact:
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 4.6), width_ratios=(4, 1.3, 1.6))
     ticks = {
         "xticklabels": [shorten(names[j], 24) for j in drawn],
@@ -210,3 +219,31 @@ study.say(
     f"Only {np.mean(roles == Role.VALUE):.0%} of the text tokens are values, and the rest are names and separators.",
     f"{np.mean(ids == UNK):.1%} are too rare for the vocabulary.",
 )
+
+# %% [markdown]
+# ## Things to try
+#
+# **1. Coarser numbers.** Paste this into a new cell. With 4 bins in place of 16 the vocabulary shrinks, and the same
+# events read differently.
+#
+# ```python
+# from paperkit.tokenizers.datasets import prepare_documents
+#
+# coarse = prepare_documents(log, validation=0.33, bins=4).tokenizer
+# print(coarse.tokenizer.get_vocab_size(), "words:", *coarse.join_events(grouped)["text"])
+# ```
+#
+# **2. A small vocabulary.** Keep only the five commonest values of each field. What share of the text becomes `[UNK]`?
+#
+# ```python
+# few = study.with_settings({"player2vec.values_per_field": 5}).profile.player2vec.prepare(log)
+# np.mean(few.tokens["ids"] == UNK)
+# ```
+#
+# **3. Wider embedding tables.** With $c = 32$, as in the paper, $A$ grows and the tokens keep their size.
+#
+# ```python
+# wide = EventTokens(features_of(structured), category_width=32, width=shape.width)
+# inputs = torch.tensor(arrays["categories"]), torch.tensor(arrays["numbers"])
+# wide.matrix(*inputs).shape, wide(*inputs).shape
+# ```

@@ -14,6 +14,9 @@
 #
 # **Do the embeddings sort players into kinds that a game designer would recognise?**
 #
+# Notebook 03's model gives a state for every token. Here we pool a player's states into one vector, their
+# **embedding**, draw all the players on a map, and cluster them. Then we test whether the clusters mean anything.
+#
 # Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, maps from other
 # poolings, and controls. Takes 3 to 6 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains
 # the model that it needs.
@@ -25,6 +28,7 @@ from contextlib import suppress
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import torch
 from joblib import Parallel, delayed
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -38,45 +42,78 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from paperkit.analysis import segments
-from paperkit.analysis.embeddings import embed_by_pooling, embed_in_pieces, embed_players
+from paperkit.analysis.embeddings import embed_by_pooling, embed_in_pieces, embed_log, embed_players
 from paperkit.errors import Unsupported, require
 from paperkit.players.tasks import earlier_and_later
 from paperkit.report.table_files import save_by_player
-from paperkit.report.theme import shorten, style
+from paperkit.report.theme import COLOURS, shorten, style
 from paperkit.study import Study
-from paperkit.tokenizers.datasets import Documents
+from paperkit.tokenizers.text import CLS
 from paperkit.training.runs import train
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## One vector a player
 #
-# The paper's largest model reads a player's last 4,096 tokens, and the maximum of its last layer over the positions is
-# the player's embedding. A model with shorter blocks reads the same span one block at a time, and we pool over them
-# all. t-SNE is slow on many points, so the profile sets how many players are drawn for the map.
+# We take the largest model of notebook 03, with its first seed. `train` finds it among the stored runs, or trains it.
+# t-SNE is slow on many points, so the profile sets how many players are drawn for the map.
 
 # %%
 study = Study(data, profile, settings, notebook="04_segments")
 threadpool_limits(1)  # threads that share one t-SNE wait for each other, and badly so on a busy machine
 recipe = study.profile.player2vec
-run = train(recipe.spec(recipe.prepare(study.log("player2vec")), recipe.largest, recipe.seeds[0]))
-
+documents = recipe.prepare(study.log("player2vec"))
+run = train(recipe.spec(documents, recipe.largest, recipe.seeds[0]))
 log = study.log("player2vec").sample(players=recipe.map_players)
 players = log.players["player"].to_list()
+
+# %% [markdown]
+# The paper's largest model reads a player's last 4,096 tokens at once. A model with a shorter context reads the same
+# span one block at a time. We do that for one player, of typical activity. Nothing is masked now, and we keep the last
+# layer's states in place of the predicted words.
+
+# %%
+model, player = run.model().cpu(), log.players.sort("events", "player")["player"][len(players) // 2]
+_, encoded = documents.tokenizer.encode(log.select([player]).scan().collect())
+size, count = model.block - 1, max(1, (run.spec.model.span or 0) // model.block)  # of the blocks, without their [CLS]
+recent = torch.tensor(encoded["ids"][-size * count :]).long()
+blocks = [torch.cat([torch.tensor([CLS]), part]) for part in recent.split(size)]
+with torch.no_grad():
+    states = torch.cat([model.encode(block, np.array([len(block)])) for block in blocks])  # (tokens, D)
+print(f"{len(recent):,} tokens in {len(blocks)} blocks give states of shape {tuple(states.shape)}")
+
+# %% [markdown]
+# Players have different numbers of tokens, and clustering needs vectors of one length. The paper uses **max pooling**:
+# for each of the $D$ dimensions, it keeps the largest value over all the tokens $t$.
+#
+# $$e_j = \max_t h_{t,j}$$
+
+# %%
+vector = states.max(dim=0).values  # (D,)
+np.testing.assert_allclose(vector, embed_log(run, log.select([player])).iloc[0], atol=1e-3, rtol=1e-3)
+print(f"{len(vector)} numbers, as the library finds too: {vector[:6].numpy().round(2)} …")
+
+# %% [markdown]
+# `embed_players` does this for everyone on the map, and stores the result.
+
+# %%
 embeddings = embed_players(run, players)
 assert len(embeddings) == len(players)
 embeddings.shape
 
 # %% [markdown]
-# A maximum grows with the length of a history, and says whether something ever happened, not how often. So we put
-# another pooling beside it, which needs no labels either: the **event mean**. It joins the last layer's mean at
-# the events' names to the first layer's mean at their separators, which see how one event ended and which came next.
-# Each pooling also comes from the encoder as it was before training, to show what training adds. Plain event counts
-# and the behaviour measures further down need no model at all.
+# A maximum says whether something ever happened, and not how often. It also grows with the length of a history. So we
+# compare it with five other vectors:
+#
+# - **The event mean** is our own pooling. It joins two means: the last layer's states at the events' names, and the
+#   first layer's states at the separators, which see how one event ended and which came next.
+# - **An untrained encoder,** with each pooling, shows what training adds.
+# - **Event counts** and **behaviour measures** (activity, shares of events, means of fields) need no model at all.
 
 # %%
 OURS, UNTRAINED, MEAN = recipe.largest, "Untrained encoder", "event mean"
@@ -93,13 +130,14 @@ def without_a_model(log):
     return {"Event counts": np.log1p(segments.event_counts(log)), "Behaviour measures": ranks}
 
 
-rivals = {name: embed_players(run, players, *how) for name, how in ENCODED.items()} | without_a_model(log)
+representations = {name: embed_players(run, players, *how) for name, how in ENCODED.items()} | without_a_model(log)
 
 # %% [markdown]
 # ## PCA, t-SNE and a Gaussian mixture
 #
-# The paper keeps 50 principal components, maps them to a plane with t-SNE, and fits 8 Gaussians to the map. A small log
-# gets fewer clusters, with ten distinct players for each.
+# The paper goes from embeddings to clusters in three steps. PCA keeps the 50 directions in which players differ most.
+# t-SNE places the players on a plane, so that those with similar vectors lie close together. A mixture of 8 Gaussians
+# is then fitted to that map, and each player joins the most likely one.
 
 
 # %%
@@ -116,6 +154,10 @@ def cluster(points):
     return segments.number_by_size(labels, embeddings.index)
 
 
+# %% [markdown]
+# We make a map for each kind of vector. A small log gets fewer clusters, so that there are ten distinct players for
+# each.
+
 # %%
 distinct = len(embeddings.dropna().round(4).drop_duplicates())
 k = min(recipe.clusters, distinct // 10)
@@ -123,7 +165,7 @@ measures = segments.behaviour_measures(log)
 has_clusters = k >= 2 and not measures.columns.empty
 why_not = f"Clusters need at least 20 players whose embeddings and behaviour differ, and {distinct} embeddings do."
 if has_clusters:
-    varied = {name: v for name, v in rivals.items() if v.size and len(v.round(4).drop_duplicates()) >= k}
+    varied = {name: v for name, v in representations.items() if v.size and len(v.round(4).drop_duplicates()) >= k}
     cores = Parallel(-1 if len(players) > 500 else 1, max_nbytes=None)  # a map to a core, if that repays starting them
     maps = dict(zip(varied, cores(map(delayed(project), varied.values())), strict=True))
     components, plane = maps[OURS]
@@ -135,8 +177,9 @@ if has_clusters:
 # The model never saw a summary of any player. We now compute some (activity, shares of events, means of fields), rank
 # the players on each, and name a cluster after the two measures on which it lies furthest from the middle.
 
-# %%
-with study.artifact("player2vec_segments") as artifact:
+# %% jupyter={"source_hidden": true}
+# The table of clusters
+with study.artifact("player2vec_segments", recipe) as artifact:
     require(has_clusters, why_not)
     names = segments.name_clusters(measures, clusters)
     telling = segments.telling_measures(measures, clusters, 8)
@@ -148,8 +191,13 @@ with study.artifact("player2vec_segments") as artifact:
     )
     artifact.table(table.reset_index(), caption, [run])
 
+# %% [markdown]
+# Figure 4 shows the map, and below it how each cluster differs from the rest. On a t-SNE map only nearness means
+# something: the axes, and the distances between islands, do not.
 
-# %%
+
+# %% jupyter={"source_hidden": true}
+# Draw Figure 4
 def draw_map(ax):
     for number, name in names.items():
         x, y = plane[clusters == number].T
@@ -161,7 +209,6 @@ def draw_map(ax):
     ax.legend(title="Cluster (players)", alignment="left", loc="center left", bbox_to_anchor=(1, 0.5), markerscale=2.2)
 
 
-# %%
 def draw_profiles(panel, shares):
     axes = panel.subplots(-(-len(names) // 4), min(4, len(names)), sharex=True, sharey=True, squeeze=False)
     colours = ["#2166AC", "#A6CEE3", "#FDC98A", "#D55E00", "#DDDDDD"]
@@ -178,8 +225,7 @@ def draw_profiles(panel, shares):
     panel.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
 
 
-# %%
-with study.artifact("player2vec_fig4") as artifact:
+with study.artifact("player2vec_fig4", recipe) as artifact:
     require(has_clusters, why_not)
     shares = segments.quarter_shares(measures[telling], clusters)
     figure = plt.figure(figsize=(11, 9))
@@ -197,13 +243,50 @@ with study.artifact("player2vec_fig4") as artifact:
     artifact.figure(figure, pd.concat([points, shares.reset_index().assign(panel="b")]), caption, [run])
 
 # %% [markdown]
+# ## The players behind the points
+#
+# A map is easier to trust when you have seen some histories. From each of the four largest clusters we take the player
+# nearest its centre, and that player's nearest neighbour on the map. Each row shows one player's latest events, with a
+# gap between sessions. Neighbours should look more alike than players from different clusters.
+
+# %%
+examples = {}
+for number in sorted(set(clusters))[:4] if has_clusters else ():
+    centre = np.linalg.norm(plane - np.median(plane[clusters == number], axis=0), axis=1).argmin()
+    nearest = np.linalg.norm(plane - plane[centre], axis=1).argsort(kind="stable")[:2]
+    examples |= {f"{number}{letter}": place for letter, place in zip("ab", nearest, strict=True)}
+histories = {name: log.select([players[place]]).scan().collect() for name, place in examples.items()}
+
+# %% jupyter={"source_hidden": true}
+# Draw their places on the map, and their histories
+if has_clusters:
+    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), width_ratios=(1, 2))
+    left.scatter(*plane.T, s=4, linewidths=0, color="0.8")
+    for name, place in list(examples.items())[::2]:
+        left.annotate(
+            name[:-1], plane[place], ha="center", va="center", bbox={"boxstyle": "circle", "color": "k"}, c="w"
+        )
+    left.set(title="Where each pair lies", xticks=[], yticks=[])
+    latest = pd.concat({name: h.select("session", "event").tail(150).to_pandas() for name, h in histories.items()})
+    palette = dict(zip(latest["event"].value_counts().index, COLOURS, strict=False))
+    for row, (_, own) in enumerate(latest.groupby(level=0, sort=False)):
+        x = np.arange(len(own)) + 2 * (own["session"] - own["session"].min()).to_numpy()
+        right.barh(row + row // 2 / 2, 1, 0.8, x, color=[palette.get(e, "0.8") for e in own["event"]], linewidth=0)
+    labels = [f"{name}: {h.height:,} events in all" for name, h in histories.items()]
+    right.set_yticks([row + row // 2 / 2 for row in range(len(labels))], labels)
+    right.set(title="Their last 150 events", xticks=[], yinverted=True)
+    keys = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in (*palette.values(), "0.8")]
+    right.legend(keys, [*(shorten(e, 22) for e in palette), "other"], loc="center left", bbox_to_anchor=(1, 0.5))
+    plt.show()
+
+# %% [markdown]
 # ## A cluster for every player
 #
 # t-SNE cannot place a new point. So a player who is not on the map takes the vote of the nearest players who are, in
 # PCA space. Players on the map show how often that vote agrees with the mixture.
 
 # %%
-by_player = study.folder / "players/player2vec_segments.csv"
+by_player = study.using(recipe).folder / "players/player2vec_segments.csv"
 by_player.unlink(missing_ok=True)
 if has_clusters:
     reduce = PCA(min(components.shape[1], len(players) // 2), svd_solver="full")
@@ -223,16 +306,18 @@ if has_clusters:
 # ## The same players, pooled in other ways
 #
 # The simulator knows each player's persona, so there the colours are the truth. On a real log they are each map's own
-# clusters.
+# clusters. A good embedding keeps each colour together.
 
 # %%
 truth = study.truth("player2vec")
 personas = None if truth is None else truth.to_pandas().set_index("player").loc[players, "persona"]
 
-with study.artifact("player2vec_poolings") as artifact:
+# %% jupyter={"source_hidden": true}
+# Draw a map for each kind of vector
+with study.artifact("player2vec_poolings", recipe) as artifact:
     require(has_clusters, why_not)
     figure, axes = plt.subplots(2, 3, figsize=(11, 7))
-    panels, points = dict(zip(rivals, axes.T.flat, strict=True)), []
+    panels, points = dict(zip(representations, axes.T.flat, strict=True)), []
     for name, ax in panels.items():
         ax.set(title=f"{name}, max" if name in (OURS, UNTRAINED) else name, xticks=[], yticks=[])
         if name in maps:
@@ -287,8 +372,8 @@ def judge(components, plane):
 
 # %%
 def later_play():
-    """Each rival's score, and the number of players."""
-    samples = Documents(run.spec.data).tokens.samples
+    """Each representation's score, and the number of players."""
+    samples = documents.tokens.samples
     earlier, later = earlier_and_later(log.select(set(samples.filter(split="validation")["player"]) & set(players)))
     ranks = without_a_model(later)["Behaviour measures"]
     ranks = ranks.drop(columns=["sessions", "events per session"], errors="ignore")  # the cut gives these away
@@ -304,10 +389,17 @@ def later_play():
     return {name: r2_score(ranks, guess) for name, guess in guesses.items()}, len(ranks)
 
 
-# %%
-with study.artifact("player2vec_controls") as artifact:
+# %% [markdown]
+# The table has a row for each kind of vector. The embedding has earned its training where it beats both the untrained
+# encoder and the plain counts.
+
+# %% jupyter={"source_hidden": true}
+# The table of controls
+with study.artifact("player2vec_controls", recipe) as artifact:
     require(has_clusters, why_not)
-    controls = pd.DataFrame({name: judge(*maps[name]) if name in maps else {} for name in rivals}, dtype=float).T
+    controls = pd.DataFrame(
+        {name: judge(*maps[name]) if name in maps else {} for name in representations}, dtype=float
+    ).T
     caption = (
         f"Silhouettes of {k} clusters fitted on the t-SNE map, measured on the map and in PCA space, and of clusters "
         f"fitted in PCA space; one seed, at {run.spec.model}. An encoder is max-pooled unless its row says otherwise."
@@ -345,3 +437,29 @@ if has_clusters:
         )
 else:
     study.say(why_not)
+
+# %% [markdown]
+# ## Things to try
+#
+# **1. Another pooling.** Paste this into a new cell. Do the mean and `[CLS]` give the same clusters as the maximum? An
+# adjusted Rand index of 1 would mean that they do.
+#
+# ```python
+# for pooling in ("mean", "[CLS]"):
+#     _, other_plane = project(embed_players(run, players, pooling=pooling))
+#     print(pooling, round(adjusted_rand_score(clusters, cluster(other_plane)), 2))
+# ```
+#
+# **2. How much of the map is chance?** Run t-SNE from another start, on the same vectors.
+#
+# ```python
+# other_plane = TSNE(init="random", random_state=1).fit_transform(components)
+# adjusted_rand_score(clusters, cluster(other_plane))
+# ```
+#
+# **3. Four clusters.** Replace the line that opens the study, near the top, and run all cells. Nothing trains again,
+# and the figures go to a folder of their own.
+#
+# ```python
+# study = Study(data, profile, settings, notebook="04_segments").with_settings({"player2vec.clusters": 4})
+# ```

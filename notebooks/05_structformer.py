@@ -14,39 +14,57 @@
 #
 # **Does one session tell how much a player plays, and do its fields and order help?**
 #
-# Follows Structformer §3.3, §4 and Appendix A. Writes its Figures 2 to 11, its Tables 1 to 3, and the regression table
-# that it omits. Takes 12 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are stored.
+# Behavior Structformer is a supervised model. It reads one session as a sequence of dense tokens, one an event
+# (notebook 02), and predicts how many sessions that player has in all. The paper compares it with two simpler models:
+# an MLP that cannot see the order of the events, and gradient-boosted trees (LightGBM) that see only their counts.
+#
+# We make the labels, take one session through the model by hand, and take one training step. Then we train every model.
+#
+# Follows Structformer §3.2 to §4 and Appendix A. Writes its Figures 2 to 11, its Tables 1 to 3, and the regression
+# table that it omits. Takes 12 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are
+# stored.
 
 # %%
 import os
 from collections import Counter
+from copy import deepcopy
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+import torch
+from torch.nn import functional as F
 
 from paperkit.analysis.baselines import constant_baseline
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import Unsupported, counted, require
 from paperkit.events.labels import class_names, classify, fit_cuts, session_counts
+from paperkit.models.configs import MLPShape, StructformerShape
 from paperkit.models.event_tokens import EventTokens
 from paperkit.report.theme import COLOURS, shorten
 from paperkit.study import Study
 from paperkit.tokenizers.aggregates import event_counts
-from paperkit.training.engagement import features_of
+from paperkit.tokenizers.arrays import spans
+from paperkit.training.engagement import SessionCount, features_of
+from paperkit.training.loop import Loop
+from paperkit.training.networks import build_task
 from paperkit.training.runs import train_all
+from paperkit.training.spec import Optimisation, RunSpec
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Samples and labels
 #
-# A sample is one session, and its label comes from its player's number of sessions. We split by **player**: a tenth for
-# validation, and a tenth of the rest (`tune`) to choose checkpoints and LightGBM's settings.
+# A **study** is a data set and a profile, and the profile's **recipe** holds this paper's models and settings. A sample
+# is one session, and its label comes from its player's number of sessions. All of a player's sessions share that label,
+# so we split by **player**: otherwise a model could score by recognising people. `fit` trains the weights, `tune`
+# chooses checkpoints and LightGBM's hyperparameters, and `validation` is only scored.
 
 # %%
 study = Study(data, profile, settings, notebook="05_structformer")
@@ -58,9 +76,10 @@ study.say(study.source("structformer"))
 samples.groupby("split").agg(players=("player", "nunique"), sessions=("player", "size"), events=("length", "sum"))
 
 # %% [markdown]
-# The binary task cuts the count at its median, and the four-class task at its quartiles. Busy players own most of the
-# sessions, so quantiles over *players* would give lopsided classes of sessions. We take them over training *sessions*.
-# Counts are whole numbers: shares are never exact, and cuts that tie merge their classes.
+# The paper has three tasks. The binary one asks whether the count is above its median, the multi-class one asks for its
+# quartile, and regression asks for the count itself. Busy players own most of the sessions, so a median over *players*
+# would put most samples in the high class. We take the quantiles over training *sessions*. Counts are whole numbers, so
+# the classes are never exactly equal, and two cuts that tie merge their classes.
 
 # %%
 training = samples[samples["split"] != "validation"]
@@ -81,8 +100,13 @@ study.say(
     f"The median over players would give {shares(fit_cuts(by_player.to_numpy(), (0.5,)))}.",
 )
 
-# %%
-with study.artifact("structformer_fig2") as artifact:
+# %% [markdown]
+# Figure 2 shows the two ways to take the quantiles. `study.artifact` shows a result and saves it in the study's folder
+# under `figures/`. If a log is too small for a result, `require` gives the reason, which is saved in its place.
+
+# %% jupyter={"source_hidden": true}
+# Draw Figure 2
+with study.artifact("structformer_fig2", recipe) as artifact:
     require(cuts["multiclass"], "Every training player has the same number of sessions.")
     limit = max(by_player.quantile(0.99), cuts["multiclass"][-1] + 1)
     weights = {"players": by_player, "sessions": training["count"]}
@@ -114,8 +138,9 @@ counts = counts.loc[:, counts.std() > 0]
 label = classify(training["count"], cuts["multiclass"])
 TARGET = "Sessions of the player"
 
-# %%
-with study.artifact("structformer_fig3") as artifact:
+# %% jupyter={"source_hidden": true}
+# Draw Figure 3
+with study.artifact("structformer_fig3", recipe) as artifact:
     require(cuts["multiclass"] and len(counts.columns), "Session counts, or the counts of events in them, never vary.")
     correlation = pd.concat([training["count"].reset_index(drop=True).rename(TARGET), counts], axis=1).corr()
     means = counts.groupby(label).mean().rename(index=dict(enumerate(classes["multiclass"])))
@@ -131,26 +156,201 @@ with study.artifact("structformer_fig3") as artifact:
     b.set(title="(b) Mean counts by engagement", xlabel="Percent of the classes' summed means", xlim=(0, 100))
     b.invert_yaxis()
     b.legend(title="Sessions", loc="upper left", bbox_to_anchor=(1, 1))
-    numbers = pd.concat({"a": correlation.stack(), "b": percent.stack()}, names=["panel", "row", "column"])
+    plotted = pd.concat({"a": correlation.stack(), "b": percent.stack()}, names=["panel", "row", "column"])
     caption = (
         "(a) Correlations between a player's session count and the event counts of one session. (b) Each event type's "
         "mean count in a session, by class; equal parts mean no relation. Training players only."
     )
-    artifact.figure(figure, numbers.rename("value").reset_index(), caption)
+    artifact.figure(figure, plotted.rename("value").reset_index(), caption)
 
 # %% [markdown]
-# ## Three kinds of model
+# ## One session through the model
 #
-# | | Sees event counts | Sees length | Sees fields | Sees order |
-# |---|---|---|---|---|
-# | LightGBM, on counts | yes | as their sum | no | no |
-# | MLP, on the mean of the event tokens | as shares | no | yes | no |
-# | Structformer, a Transformer over `[CLS]` and the tokens | yes | yes | yes | yes |
-#
-# No two rows differ in one column alone, so notebook 06 adds the models that do.
-
+# We describe a tiny Structformer by its **shape**, and a whole run by a **spec**: data, shape, objective and optimiser
+# settings. From a spec, `build_task` makes the untrained network together with its training data.
 
 # %%
+shape = StructformerShape(width=32, layers=2, heads=2, feed_forward=128, positions=64, category_width=8, dropout=0.0)
+adamw = Optimisation(rate=1e-3, decay=0.0, batch=32, epochs=1)  # learning rate, weight decay, and sessions in a step
+two_classes = SessionCount(cuts=tuple(cuts["binary"]) or (1,))
+lesson = RunSpec(name="Tiny", data=sessions.name, model=shape, objective=two_classes, optimisation=adamw)
+task = build_task(lesson, torch.device("cpu"))
+model = task.model
+model
+
+# %% [markdown]
+# We follow a training session of about eight events. The tokenizer has already turned it into two arrays with a row an
+# event. `categories` holds row numbers in the embedding tables, with 0 for a field that the event lacks. `numbers`
+# holds the numerical fields, scaled, with 0 for a missing one.
+
+# %%
+tokens, tokenizer = sessions.tokens, sessions.tokenizer
+one = (training["length"].astype(int) - 8).abs().idxmin()
+n = min(int(tokens.lengths[one]), shape.positions - 1)
+categories, numbers = (torch.tensor(tokens[name][tokens.offsets[one] :][:n]) for name in ("categories", "numbers"))
+event_names = ["(rare)", *tokenizer.categorical[0].values]  # the event's type is the first categorical feature
+events = [event_names[row - 1] for row in categories[:, 0]]
+print(*events, sep=" → ")
+print(f"categories {tuple(categories.shape)}, numbers {tuple(numbers.shape)}")
+
+# %% [markdown]
+# **Features to vectors (§3.2).** Categorical feature $j$ is looked up in its embedding table $M^{(j)}$, and a numerical
+# feature is its own value. A missing feature is zeros. The vectors of one event, side by side, are a row of $A$:
+#
+# $$v_j = \begin{cases} M^{(j)}_{\text{cat}_j} \in \mathbb{R}^c \\ \text{num}_j \in \mathbb{R} \end{cases} \qquad
+# A_i = [v_1, \dots, v_k] \in \mathbb{R}^m, \quad m = c\,k_\text{cat} + k_\text{num}$$
+#
+# We keep all the tables in one matrix. A field that holds a list has several slots, whose vectors are summed.
+
+# %%
+M = model.tokens.tables.weight.detach()  # (rows of all tables, c); row 0 is zeros
+vectors = [M[slots].sum(dim=1) for slots in categories.split(model.tokens.slots, dim=1)]  # k_cat times (n, c)
+A = torch.cat([*vectors, numbers], dim=1)  # (n, m)
+print(
+    f"A {tuple(A.shape)}: m = {M.shape[1]} × {len(vectors)} + {numbers.shape[1]}; {(A == 0).float().mean():.0%} zeros"
+)
+
+# %% [markdown]
+# **One dense token an event.** Most of $A$ is zero, because each event has few of the fields. A learnt linear map
+# mixes each row into a token of the model's width $d$. This is the paper's **structured tokenization**:
+#
+# $$T = A\,W \in \mathbb{R}^{n \times d}$$
+
+# %%
+T = A @ model.tokens.W.weight.T  # (n, d)
+print(f"T {tuple(T.shape)}")
+
+# %% [markdown]
+# **The Transformer's input (§4.1).** A learnt `[CLS]` token goes first, and its final state will stand for the session.
+# Attention by itself ignores order, so each position also gets a learnt embedding $P$:
+#
+# $$X_0 = [\,\texttt{CLS};\ T\,] + P \in \mathbb{R}^{(n + 1) \times d}$$
+
+# %%
+X0 = torch.cat([model.cls, T]) + model.positions.weight[: n + 1]  # (n + 1, d)
+print(f"X0 {tuple(X0.shape)}")
+
+# %% [markdown]
+# **The layers** are those of the original Transformer. In self-attention each token reads a weighted mean of all the
+# tokens' values, in each of $H$ heads. A feed-forward network then works on each token alone. Each of the two is added
+# to its input and normalised:
+#
+# $$X' = \operatorname{LayerNorm}\big(X + \operatorname{softmax}(Q K^\top / \sqrt{d / H})\,V\,W_O\big)$$
+#
+# $$X'' = \operatorname{LayerNorm}\big(X' + \operatorname{GELU}(X' W_1)\,W_2\big)$$
+
+# %%
+X = X0
+for layer in model.layers:
+    projected = (layer.query(X), *layer.key_value(X).chunk(2, dim=1))  # three times (n + 1, d)
+    Q, K, V = (part.view(n + 1, shape.heads, -1).transpose(0, 1) for part in projected)  # (H, n + 1, d / H)
+    weights = (Q @ K.mT / Q.shape[-1] ** 0.5).softmax(dim=-1)  # (H, n + 1, n + 1)
+    X = layer.norm1(X + layer.out((weights @ V).transpose(0, 1).flatten(1)))  # (n + 1, d)
+    X = layer.norm2(X + layer.down(F.gelu(layer.up(X))))
+print(f"attention weights {tuple(weights.shape)}, X {tuple(X.shape)}")
+
+# %% [markdown]
+# **The prediction.** A linear head reads the final state of `[CLS]`, and gives a logit for each class. The library's
+# forward pass takes many sessions end to end, with their lengths. On this one it must give what we found.
+
+# %%
+logits = model.head(X[0])  # (classes,)
+torch.testing.assert_close(logits, model(categories, numbers, np.array([n]))[0], atol=1e-4, rtol=1e-4)
+print(f"Untrained, it gives high engagement a chance of {logits.softmax(dim=0)[1]:.0%}.")
+
+# %% [markdown]
+# ## What each model sees of that session
+#
+# **LightGBM** gets one row of numbers: how often each type of event occurred. The fields and the order are gone.
+
+# %%
+seen = pd.Series(event_counts(tokens, tokenizer, np.array([one]))[0], event_names, name="count").astype(int)
+seen[seen > 0].to_frame().T
+
+# %% [markdown]
+# **The MLP** has the same tokenizer as the Structformer, but averages the tokens into one vector before its hidden
+# layers. So it sees the fields, and not the order. Nor does it see the length, since a session played twice over has
+# the same mean. We test both claims by measuring how far each untrained network's output moves.
+
+# %%
+torch.manual_seed(0)
+mlp = MLPShape(hidden=(32,), width=32, category_width=8).build(features_of(tokenizer), outputs=2)
+
+
+def output(network, rows):
+    return network(categories[rows], numbers[rows], np.array([len(rows)])).detach()
+
+
+order = list(range(min(n, 30)))
+edits = {"events reversed": order[::-1], "events repeated": order + order}
+moved = {
+    name: {edit: (output(network, rows) - output(network, order)).abs().max().item() for edit, rows in edits.items()}
+    for name, network in {"MLP": mlp, "Structformer": model}.items()
+}
+assert max(moved["MLP"].values()) < 1e-4
+pd.DataFrame(moved).round(5)
+
+# %% [markdown]
+# **The Structformer** gets every row of $T$ with its position, so its output moves, and training can enlarge that.
+#
+# | | Event counts | Length | Fields | Order |
+# |---|---|---|---|---|
+# | LightGBM | yes | as their sum | no | no |
+# | MLP | as shares | no | yes | no |
+# | Structformer | yes | yes | yes | yes |
+#
+# Any two of these differ in more than one column, so the tables below cannot say *why* one wins. Notebook 06 adds the
+# controls that can.
+#
+# ## One training step
+#
+# The loss is the cross-entropy of the true classes $y$ over a batch of $B$ sessions:
+#
+# $$\mathcal{L} = -\frac{1}{B} \sum_{b=1}^{B} \log \operatorname{softmax}(\text{logits}_b)_{y_b}$$
+
+# %%
+chosen = np.random.default_rng(0).permutation(task.samples)[: adamw.batch]
+batch = tokens.in_split("fit")[chosen]  # B sessions
+lengths = tokens.lengths[batch].clip(max=shape.positions - 1)  # a long session is cut after its first events
+inputs = [torch.tensor(tokens[name][spans(tokens.offsets[batch], lengths)]) for name in ("categories", "numbers")]
+labels = torch.tensor(classify(samples["count"].to_numpy()[batch], list(two_classes.cuts)))  # (B,)
+
+
+def loss_of(network):
+    return F.cross_entropy(network(*inputs, lengths), labels)
+
+
+# %% [markdown]
+# A step is the usual PyTorch: forward, backward, and an update by AdamW. The gradient reaches the embedding tables and
+# $W$, so the tokenizer is learnt with the rest. We take the step on a copy of the model.
+
+# %%
+by_hand = deepcopy(model)
+optimiser = torch.optim.AdamW(by_hand.parameters(), lr=adamw.rate, weight_decay=adamw.decay)
+before = loss_of(by_hand)
+before.backward()
+optimiser.step()
+print(f"The loss on this batch goes from {before:.4f} to {loss_of(by_hand):.4f}")
+
+# %% [markdown]
+# The library's training loop must find the same loss, and its step must lead to the same place.
+
+# %%
+again = build_task(lesson, torch.device("cpu"))  # the same seed, so the same first weights
+reported = Loop(again, adamw, torch.device("cpu"), torch.float32).step([again.batch(chosen, epoch=0)])
+torch.testing.assert_close(reported, before, atol=1e-4, rtol=0)
+torch.testing.assert_close(loss_of(again.model), loss_of(by_hand), atol=1e-4, rtol=0)
+print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
+
+# %% [markdown]
+# ## Training every model
+#
+# The recipe has the paper's three MLPs and five Structformers. The smaller profiles keep their depths and shrink their
+# widths, as Table 1 shows.
+
+
+# %% jupyter={"source_hidden": true}
+# Table 1
 def describe(name, shape):
     network = shape.build(features_of(sessions.tokenizer), outputs=2)
     total = sum(p.numel() for p in network.parameters())
@@ -160,44 +360,46 @@ def describe(name, shape):
     return {**row, "neurons": neurons, "parameters": total, "in_tables": tables, "in_backbone": total - tables}
 
 
-with study.artifact("structformer_table1") as artifact:
+with study.artifact("structformer_table1", recipe) as artifact:
     table = pd.DataFrame([describe(name, shape) for name, shape in recipe.networks.items()]).convert_dtypes()
-    shape = next(iter(recipe.networks.values()))
+    first = next(iter(recipe.networks.values()))
     caption = (
-        f"The networks as trained, with c = {shape.category_width} and a session's first {shape.positions - 1} events, "
+        f"The networks as trained, with c = {first.category_width} and a session's first {first.positions - 1} events, "
         "beside the paper's, whose parameter counts are rounded. Tables are the categorical features' embeddings."
     )
     artifact.table(study.beside_paper(table, "structformer_table1"), caption)
 
 # %% [markdown]
-# ## Training
+# We make a spec for each task, model and seed. `train_all` returns a finished **run** for each. Runs are stored on disk
+# under a hash of their spec, so it trains only those that it has not seen.
 #
-# Every model, objective and seed is a spec. At the `paper` profile, networks train with AdamW and cut their learning
-# rate when the `tune` loss stalls. The smaller profiles use notebook 03's recipe, and start the Transformers' positions
-# as sinusoids, without which order is learnt last or never. Each network keeps its best checkpoint on `tune`.
-#
-# A log that cannot support an objective skips it, and its tables and figures say why.
+# At the `paper` profile, networks train as above, and the learning rate is cut when the `tune` loss stalls. The smaller
+# profiles have minutes, so they use notebook 03's optimiser (Muon, with warm-up and cool-down), and initialise the
+# position embeddings as sinusoids, without which order is learnt last or never. Each network keeps the checkpoint with
+# the lowest `tune` loss. A log that cannot support a task skips it, and its tables and figures say why.
 
 # %%
 specs, skipped = {}, {}
-for task in ("binary", "multiclass", "regression"):
+for name in ("binary", "multiclass", "regression"):
     try:
-        objective = recipe.objective(sessions, task)
-        specs[task] = [recipe.spec(sessions, objective, m, seed) for m in recipe.models(task) for seed in recipe.seeds]
+        objective = recipe.objective(sessions, name)
+        specs[name] = [recipe.spec(sessions, objective, m, seed) for m in recipe.models(name) for seed in recipe.seeds]
     except Unsupported as reason:
-        skipped[task] = str(reason)
+        skipped[name] = str(reason)
 
 train_all(spec for group in specs.values() for spec in group)  # together, for one progress bar
-runs = {task: train_all(group) for task, group in specs.items()}
+runs = {name: train_all(group) for name, group in specs.items()}
 
 # %% [markdown]
 # ## Results
 #
-# Each table opens with the guess that ignores the session. F1, precision and recall are macro averages, and both losses
-# come from the kept checkpoint.
+# Each table opens with a baseline that ignores the session and always gives the same answer. F1, precision and recall
+# are averaged over the classes (macro averages), and both losses come from the kept checkpoint. Read the gaps between
+# the three families first, and then ask whether size matters within one.
 
 
-# %%
+# %% jupyter={"source_hidden": true}
+# The rows of a task's table
 def results(task):
     """The table's rows, and the end of its caption."""
     require(task in runs, skipped.get(task))
@@ -218,14 +420,18 @@ def results(task):
 THEIRS = "The paper's values are for its own sizes and private data."
 
 # %%
-with study.artifact("structformer_table2") as artifact:
+with study.artifact("structformer_table2", recipe) as artifact:
     binary, method = results("binary")
     low, high = classes["binary"]
     caption = f"Binary classification: {low} or {high} sessions ({shares(cuts['binary'])} of training samples)."
     artifact.table(study.beside_paper(binary, "structformer_table2"), f"{caption} {method} {THEIRS}", runs["binary"])
 
-# %%
-with study.artifact("structformer_table3") as artifact:
+# %% [markdown]
+# Four classes are harder, since neighbouring quartiles differ by only a few sessions. Chance is about a quarter.
+
+# %% jupyter={"source_hidden": true}
+# Table 3
+with study.artifact("structformer_table3", recipe) as artifact:
     table, method = results("multiclass")
     merged = f" Tied quartiles leave {len(classes['multiclass'])} classes of 4." * (len(classes["multiclass"]) < 4)
     caption = (
@@ -240,7 +446,7 @@ with study.artifact("structformer_table3") as artifact:
 # squared error of $\log(1 + \text{count})$.
 
 # %%
-with study.artifact("structformer_regression") as artifact:
+with study.artifact("structformer_regression", recipe) as artifact:
     table, method = results("regression")
     caption = (
         "Regression of the session count. MAE and RMSE are in sessions; losses are squared errors of log(1 + count)."
@@ -250,9 +456,11 @@ with study.artifact("structformer_regression") as artifact:
 # %% [markdown]
 # ## Appendix A: the curves
 #
-# Figures 4 to 7 show losses and Figures 8 to 11 metrics, each for one family of networks and one task.
+# Figures 4 to 7 show losses and Figures 8 to 11 metrics, each for one family of networks and one task. A
+# validation loss that still falls at the end means that the model would gain from longer training.
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Draw Figures 4 to 11
 LOSSES = {"train_loss": "Training loss", "val_loss": "Validation loss"}
 METRICS = {"accuracy": "Accuracy", "f1": "Macro F1", "precision": "Macro precision", "recall": "Macro recall"}
 TASKS = {"binary": "binary", "multiclass": "multi-class"}
@@ -266,11 +474,10 @@ def family_of(run):
     return type(run.spec.model).__name__.removesuffix("Shape")
 
 
-# %%
-for number, (panels, task, family) in enumerate(appendix, start=4):
-    with study.artifact(f"structformer_fig{number}") as artifact:
-        require(task in runs, skipped.get(task))
-        drawn = [run for run in runs[task] if family_of(run) == family]
+for number, (panels, name, family) in enumerate(appendix, start=4):
+    with study.artifact(f"structformer_fig{number}", recipe) as artifact:
+        require(name in runs, skipped.get(name))
+        drawn = [run for run in runs[name] if family_of(run) == family]
         require(drawn, f"The recipe has no {family}.")
         history = curves(drawn)[["model", "seed", "step", *panels]]
         figure, axes = plt.subplots(len(panels) // 2, 2, figsize=(9, 0.7 + 1.3 * len(panels)), sharey=panels is LOSSES)
@@ -280,7 +487,7 @@ for number, (panels, task, family) in enumerate(appendix, start=4):
             ax.get_legend().remove()
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)
         caption = (
-            f"{family}, {TASKS[task]} classification: {'loss' if panels is LOSSES else 'metric'} curves, with mean and "
+            f"{family}, {TASKS[name]} classification: {'loss' if panels is LOSSES else 'metric'} curves, with mean and "
             f"standard deviation over {counted(len(recipe.seeds), 'seed')}, "
             f"on up to {recipe.optimisation.curve_samples:,} validation sessions."
         )
@@ -304,3 +511,34 @@ if "binary" in runs:
     )
 else:
     study.say(skipped["binary"])
+
+# %% [markdown]
+# ## Things to try
+#
+# **1. Another width and learning rate.** `with_settings` changes the profile by the settings' paths. Paste this into a
+# new cell. It trains one small model.
+#
+# ```python
+# changes = {"structformer.networks.Structformer-Small.width": 48, "structformer.optimisation.rate": 0.002}
+# both = (recipe, study.with_settings(changes).profile.structformer)
+# binary_task = recipe.objective(sessions, "binary")
+# final_metrics(train_all(each.spec(sessions, binary_task, "Structformer-Small", seed=0) for each in both))
+# ```
+#
+# **2. How much of a session is needed?** Add a model that reads only the first 8 events to every table. Replace the
+# line that opens the study, near the top, and run all cells. Only the new model trains. The results go to a new
+# folder, and their captions name the change.
+#
+# ```python
+# study = Study(data, profile, settings, notebook="05_structformer").with_settings(
+#     {"structformer.networks.First-8": {"base": "Structformer-Small", "positions": 9}}
+# )
+# ```
+#
+# Then compare the two tables in a new cell:
+#
+# ```python
+# study.side_by_side("structformer_table2", profile)
+# ```
+#
+# **3. Your own architecture.** Notebook 15 writes a GRU in a cell, and puts it in Table 2.

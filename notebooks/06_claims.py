@@ -54,20 +54,24 @@ from paperkit.tokenizers.text import Role
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## How a verdict is reached
 #
-# Each claim gets one measure and one threshold, the same for every log. Its 95% interval adds two variances: that of a
-# bootstrap over players, paired between the models compared, and that of the mean over seeds. The claim **holds** if
-# the whole interval lies on its side of the threshold, **does not hold** if the whole lies on the other, and is
-# otherwise **inconclusive**. `docs/findings.md` gives the reasons for the thresholds.
+# Each claim gets one measure and one threshold, the same for every log. A measure is uncertain for two reasons: other
+# players could have been drawn, and other seeds. We estimate the first with a **bootstrap**, which resamples the
+# players many times, and the second from the spread over seeds. The 95% interval adds the two variances. Two models are
+# compared on the same resamples (a *paired* interval), which cancels the luck that they share.
 #
-# A comparison of two models also looks at their curves. If either one's loss fell by more in the last fifth of training
-# than the two differ, the row says **still improving**: with a larger budget, the verdict might change.
+# The claim **holds** if the whole interval lies on its side of the threshold, **does not hold** if the whole lies on
+# the other, and is otherwise **inconclusive**. If either model's loss fell by more in the last fifth of training than
+# the two differ, the row also says **still improving**: with longer training, the verdict might change.
+#
+# Each `with claims.test(...)` block below adds one row to the table at the end, and shows nothing itself.
 
 # %%
 study = Study(data, profile, settings, notebook="06_claims")
@@ -79,8 +83,8 @@ study.say(study.source("player2vec", "structformer"))
 # %% [markdown]
 # ## What player2vec says about its log
 #
-# For "roughly geometric" we take the widest gap between the observed distribution function and that of the geometric
-# law with the same mean.
+# Notebook 01 drew a geometric law over two histograms. To put a number on "roughly geometric" we take the
+# Kolmogorov–Smirnov distance: the widest gap between the observed distribution function and that of the law.
 
 # %%
 log = study.log("player2vec")
@@ -99,6 +103,10 @@ for words, rows, column in (
         require(rows[column].n_unique() > 1, f"The number of {column} never varies.")
         distance = over_players(rows["player"], geometric_distance(rows[column].to_numpy()))
         claim.below(0.1, distance, "Kolmogorov–Smirnov distance from the geometric law of the same mean")
+
+# %% [markdown]
+# The paper makes three more statements about its log: that event types are imbalanced, that its preprocessing drops
+# most fields, and that events arrive out of order.
 
 # %%
 with claims.test(P2V, "3.1", "Some event types are far commoner than others") as claim:
@@ -123,8 +131,9 @@ with claims.test(P2V, "3.2", "Over 1% of events arrive out of order") as claim:
 # %% [markdown]
 # ## Is a larger language model better?
 #
-# Event and field names follow from the schema, so we ask again on value tokens alone. Training and validation players
-# differ for any model, so overfitting is how much wider the gap between them is for the largest than for the smallest.
+# We compare the smallest and the largest model of notebook 03 by validation cross-entropy. Event and field names follow
+# from the schema, so we ask again on the tokens that are values. Overfitting shows as a gap between validation and
+# training loss. Any model has some gap, because the players differ, so we ask whether the largest one's is wider.
 
 # %%
 text = study.profile.player2vec
@@ -150,7 +159,7 @@ with claims.test(P2V, "4.1", "The larger player2vec does not overfit") as claim:
 # For each seed we run the paper's recipe twice, each time on a random three quarters of the players. The two
 # clusterings should agree on the players that they share, the clusters should lie apart in the embedding and not only
 # on the map, and on the simulator they should match the personas. Notebook 04's event mean, an untrained encoder and
-# plain event counts go through the same steps. Where personas are known, a linear probe looks for them too.
+# plain event counts go through the same steps, as controls. First we collect those vectors.
 
 # %%
 mapped = log.sample(players=text.map_players)
@@ -174,6 +183,10 @@ vectors = {
 }
 
 
+# %% [markdown]
+# The clustering is that of notebook 04: PCA, then t-SNE, then a Gaussian mixture.
+
+
 # %%
 def cluster(vectors, rng):
     """Notebook 04's recipe on a random three quarters: each player's cluster, and the principal components."""
@@ -186,6 +199,12 @@ def cluster(vectors, rng):
     clusters = GaussianMixture(k, n_init=3, random_state=0).fit_predict(plane.astype(np.float64))
     require(np.ptp(clusters), "The mixture put every player in one cluster.")
     return pd.Series(clusters, some.index), components
+
+
+# %% [markdown]
+# Each seed then gets up to four scores. **Stability** is the adjusted Rand index between the two clusterings, with 1
+# for the same clusters and 0 for chance. **Separation** is the silhouette in PCA space. On the simulator we add the
+# agreement with the true personas, and the accuracy of a linear probe that is trained to find them.
 
 
 # %%
@@ -214,7 +233,8 @@ jobs = [delayed(examine)(vectors[name](run), run.spec.seed) for name, run in tri
 examined = Parallel(-1 if len(players) > 500 else 1, max_nbytes=None)(jobs)  # as in notebook 04
 
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Join the seeds into one estimate a measure
 @cache
 def judged(name):
     scores = defaultdict(list)
@@ -233,6 +253,9 @@ def beside(measure, *controls):
     return f" ({'; '.join(values)})" if values else ""
 
 
+# %% [markdown]
+# Four claims are about the clusters by themselves, and compare a score with a fixed threshold.
+
 # %%
 NO_PERSONAS = "Only the simulator knows its players' true personas."
 RAND, APART = "Adjusted Rand index with the personas", "Silhouette in PCA space"
@@ -247,6 +270,9 @@ for words, name, measure, threshold, what in (
         require(measure != "personas" or personas is not None, NO_PERSONAS)
         untrained = UNTRAINED if name == TRAINED else UNTRAINED_MEAN
         claim.above(threshold, judged(name)[measure], what + beside(measure, untrained, COUNTS))
+
+# %% [markdown]
+# Passing a threshold does not show that training helped. These claims compare the embedding with its controls.
 
 # %%
 for words, better, worse, measure in (
@@ -263,8 +289,12 @@ for words, better, worse, measure in (
         gain = judged(better)[measure] - judged(worse)[measure]
         claim.above(0, gain, f"{what}, {better.lower()} minus {worse.lower()}")
 
-# %%
-with study.artifact("claims_clusters", "player2vec") as artifact:
+# %% [markdown]
+# The scores behind those verdicts:
+
+# %% jupyter={"source_hidden": true}
+# The table of cluster scores
+with study.artifact("claims_clusters", text) as artifact:
     judged(TRAINED)
     rows = {name: {} for name in vectors}
     for name, row in rows.items():
@@ -313,6 +343,9 @@ def specs(name):
     return [variant.spec(sessions, objective, model, seed) for seed in recipe.seeds]
 
 
+# %% [markdown]
+# The paper's own models are already stored by notebook 05, so only the controls train here.
+
 # %%
 possible = []
 for name in variants:
@@ -333,6 +366,9 @@ def score(name):
 
 # %% [markdown]
 # ### Does one session tell?
+#
+# AUROC is the chance that a model ranks a random session of the high class above one of the low class, so 0.5 is
+# guessing. We also test two choices that the paper leaves open: how to split, and how to take the median.
 
 # %%
 for words, name in (
@@ -359,8 +395,9 @@ with claims.test(SF, "3.3", "The median over players gives balanced classes") as
 # %% [markdown]
 # ### Which model, and why?
 #
-# The paper's trees lack both fields and order, and its MLP both length and order. The controls take these apart. Its
-# five Transformers cross two depths with two widths, so depth minus width comes down to Small minus Medium.
+# The paper's trees lack both fields and order, and its MLP both length and order. So when Structformer wins, we cannot
+# say which of these helped. Each control changes one of them. For depth against width we compare Small, which is deep
+# and narrow, with Medium, which is shallow and wide.
 
 # %%
 for section, words, better, worse in (
@@ -379,6 +416,10 @@ for section, words, better, worse in (
         claim.above(0, score(better) - score(worse), f"{metric} of {better} minus {worse}")
         claim.compares(runs(better), runs(worse))
 
+# %% [markdown]
+# Three more claims are about training: the gain from a larger model, the spread over seeds, and when the loss levels
+# off.
+
 # %%
 with claims.test(SF, "4.3", "More capacity does not always help") as claim:
     claim.below(0.01, score("Structformer-Large") - score(SMALL), f"AUROC of Structformer-Large minus {SMALL}")
@@ -396,8 +437,12 @@ with claims.test(SF, "4.3", "The loss levels off by the middle of training") as 
     fall = early.groupby("seed")["val_loss"].min() - history.groupby("seed")["val_loss"].min()
     claim.below(0.01, Estimate.over_seeds(fall), f"Further fall in the validation loss of {SMALL}, over seeds alone")
 
-# %%
-with study.artifact("claims_sessions", "structformer") as artifact:
+# %% [markdown]
+# The scores behind those verdicts:
+
+# %% jupyter={"source_hidden": true}
+# The table of session scores
+with study.artifact("claims_sessions", recipe) as artifact:
     score(TREES)
     rows = []
     for name in (name for name in variants if not name.endswith(("four classes", "leaked"))):
@@ -412,11 +457,13 @@ with study.artifact("claims_sessions", "structformer") as artifact:
 
 # %% [markdown]
 # ## The verdicts
+#
+# One row a claim, with what was measured, its interval and the verdict. The second table has the same as plain numbers.
 
 # %%
 table = claims.table()
 assert len(table) >= 15 and set(table["verdict"]) <= set(VERDICTS)
-with study.artifact("claims", "player2vec", "structformer") as artifact:
+with study.artifact("claims", text, recipe) as artifact:
     planted = " The simulator plants the shapes of its log, its surplus fields and its disorder." * study.is_simulated
     caption = (
         "Each claim in our words, tested on this data and at this profile's model sizes, which says nothing about the "
@@ -426,7 +473,7 @@ with study.artifact("claims", "player2vec", "structformer") as artifact:
     artifact.table(table, caption, [*both, *finished])
 
 # %%
-with study.artifact("claims_values", "player2vec", "structformer") as artifact:
+with study.artifact("claims_values", text, recipe) as artifact:
     artifact.table(claims.numbers(), "The same measures and thresholds, as plain numbers.", [*both, *finished])
 
 # %% [markdown]

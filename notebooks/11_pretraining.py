@@ -14,47 +14,57 @@
 #
 # **Which tokens, objective and pooling serve a later task best, and when does pretraining pay?**
 #
-# Both papers name these as future work, and Structformer §4.3 adds the collapse of its deepest model. Writes the
-# `pretraining_*` figures and tables. Takes about 20 minutes at the `laptop` profile.
+# Both papers end with plans that they did not carry out. Structformer wants to compare its tokens with text, and to
+# train without labels. player2vec wants to fine-tune on one task and on several, against supervised baselines. We try
+# each on the papers' own encoders, and then look into why Structformer's deepest model collapsed (its §4.3).
+#
+# Writes the `pretraining_*` figures and tables. Takes about 30 minutes at the `laptop` profile.
 
 # %%
 import os
-from dataclasses import replace
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
+from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from paperkit.analysis.baselines import constant_baseline
 from paperkit.analysis.embeddings import POOLINGS, embed_by_pooling
-from paperkit.analysis.metrics import curves
+from paperkit.analysis.fine_tuning import RecentPlay
+from paperkit.analysis.metrics import curves, late_gain
 from paperkit.analysis.run_scores import session_score
-from paperkit.errors import counted
-from paperkit.players.embedding.pretraining import Pretraining
-from paperkit.players.encoders import StructuredEncoder, pretraining_spec
+from paperkit.errors import Unsupported, counted, require
 from paperkit.players.probes import probe
 from paperkit.players.transfer import Transfer
 from paperkit.report.theme import plot_intervals
 from paperkit.study import Study
-from paperkit.tokenizers.datasets import prepare_session_words
+from paperkit.tokenizers.arrays import owners_of, spans
+from paperkit.tokenizers.datasets import Sessions, prepare_session_words
+from paperkit.training.batching import fixed_subset
+from paperkit.training.engagement import SessionCount, features_of
 from paperkit.training.networks import build_task
+from paperkit.training.task import Batch
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Text against structured tokens
 #
 # The two papers differ in nearly everything, so we change the tokens alone. One backbone, Structformer-Small, learns
-# one task, engagement from a session, and reads the same events as player2vec's words or as one token each. Words take
-# more arithmetic, which torch counts for us. To spend the same, they get smaller batches and fewer steps, in equal
-# parts.
+# one task, engagement from a session. It reads the same events either as player2vec's words or as one token each.
+#
+# An event is many words, so text costs more to train on. A fair comparison gives both the same compute, which we count
+# in floating-point operations (FLOPs).
 
 # %%
 study = Study(data, profile, settings, notebook="11_pretraining")
@@ -78,6 +88,10 @@ def in_words(spec):
     return replace(spec, data=words.name, model=replace(spec.model, positions=int(words.tokens.lengths.max()) + 1))
 
 
+# %% [markdown]
+# We try three budgets. To stay within each, the text model gets smaller batches and fewer steps, by the same factor.
+
+
 # %%
 def token_variants():
     """For each kind of token and each budget: the operations spent, and the spec."""
@@ -93,15 +107,19 @@ def token_variants():
 
 OVER = f"with 95% intervals over players and {counted(len(sweeps.seeds), 'seed')}"
 
-# %%
-with study.artifact("pretraining_tokens", "structformer") as artifact:
+# %% [markdown]
+# Each point below is the mean of several seeds. Where a line still rises at its right end, more compute would help it.
+
+# %% jupyter={"source_hidden": true}
+# Train them, and draw AUROC against compute
+with study.artifact("pretraining_tokens", recipe) as artifact:
     names, spent, specs = zip(*token_variants(), strict=True)
     groups = sweeps.train(specs)
     scores = [session_score(runs) for runs in groups]
     table = pd.DataFrame([score.columns("auroc") for score in scores]).assign(tokens=names, gflop=spent)
     table["sessions_seen"] = [spec.optimisation.batch * spec.optimisation.most_steps for spec in specs]
     figure, ax = plt.subplots(figsize=(5.5, 3.4))
-    ax.set(xscale="log", xlabel="Arithmetic spent on training (GFLOP)", ylabel="AUROC")
+    ax.set(xscale="log", xlabel="Training compute (GFLOP)", ylabel="AUROC")
     plot_intervals(ax, table, "gflop", "auroc", "tokens")
     budgets = spent[: len(spent) // 2]
     ax.set_xticks(budgets, [f"{budget:,.0f}" if budget >= 10 else f"{budget:.2g}" for budget in budgets])
@@ -116,11 +134,14 @@ with study.artifact("pretraining_tokens", "structformer") as artifact:
     findings[artifact.name] = f"At the largest budget, structured tokens lead text by {lead:+.3f} AUROC."
 
 # %% [markdown]
-# ## Tasks to transfer to
+# ## Downstream tasks
 #
-# From each player's events before a cutoff we predict whether they leave, and for those who stay, whether each of two
-# measures of their later play is above the median. A third of the players are set aside. Everything, pretraining too,
-# comes from the others' events before the cutoff. A score is the mean AUROC over the tasks.
+# **Pretraining** is worth something only if it helps on a later, *downstream* task. We make such tasks from the log.
+# From each player's events before a cutoff we predict whether they leave. For those who stay, we predict whether each
+# of two measures of their later play is above the median. A score is the mean AUROC over the tasks.
+#
+# A third of the players are set aside for testing. Everything, pretraining too, comes from the other players' events
+# before the cutoff, which `transfer().known` holds.
 
 
 # %%
@@ -129,43 +150,143 @@ def transfer():
     return Transfer.of(study.log("tasks"))
 
 
-OBJECTIVES = {
-    "Untrained": Pretraining(),  # at a rate of zero, which still fits the scale of its outputs
-    "Masked events": Pretraining(masked=1.0, contrastive=0.0, next_event=0.0),
-    "Next event": Pretraining(contrastive=0.0, next_event=1.0),
-    "Contrastive": Pretraining(next_event=0.0),
-    "Contrastive and next event": Pretraining(),  # what PlayerModel uses
-}
+# %% [markdown]
+# ## Pretraining a Structformer without labels
+#
+# The paper trains it only on engagement. We add two **self-supervised** objectives, which make their own targets. Both
+# are tasks for the one training loop, as in notebook 15, and differ only in their `loss`.
 
 
 # %%
+class SelfSupervised:
+    held_out, is_divisible = ("tune",), False
+
+    def __init__(self, spec, device):
+        self.sessions, self.seed, self.device = Sessions(spec.data), spec.seed, device
+        self.tokens, self.features = self.sessions.tokens, features_of(self.sessions.tokenizer)
+        self.lengths, self.fit = self.tokens.lengths.clip(max=spec.model.positions - 1), self.tokens.in_split("fit")
+        self.model, self.samples = spec.model.build(self.features, self.outputs()).to(device), len(self.fit)
+
+    def events(self, starts, lengths):
+        rows = spans(starts, lengths)
+        return [torch.as_tensor(self.tokens[name][rows], device=self.device) for name in ("categories", "numbers")]
+
+    def batch(self, samples, epoch):
+        rng = np.random.default_rng([self.seed, epoch, samples[0]])
+        return Batch(1, partial(self.loss, self.fit[samples], rng))
+
+    def score(self, split, most):
+        some = np.random.default_rng(0).permutation(fixed_subset(self.tokens.in_split(split), most))
+        parts = np.array_split(some, -(-len(some) // 64))
+        return {"loss": np.mean([self.loss(part, np.random.default_rng(0)).item() for part in parts])}
+
+
+# %% [markdown]
+# **Masked events** is player2vec's objective, for dense tokens. We blank a quarter of the events. From the state at
+# each blank, the head predicts the event's categorical values by cross-entropy, and its numbers by squared error.
+
+
+# %%
+class MaskedEvents(SelfSupervised):
+    def outputs(self):
+        return self.features.rows + self.features.numbers
+
+    def loss(self, chosen, rng):
+        lengths = self.lengths[chosen]
+        categories, numbers = self.events(self.tokens.offsets[chosen], lengths)  # (N, slots), (N, k)
+        hidden = rng.permutation(len(numbers))[: -(-len(numbers) // 4)]
+        is_shown = torch.as_tensor(~np.isin(np.arange(len(numbers)), hidden), device=self.device)[:, None]
+        states = self.model.encode(categories * is_shown, numbers * is_shown, lengths)  # each session after its [CLS]
+        outputs = self.model.head(states[hidden + owners_of(lengths)[hidden] + 1]).float()
+        logits, guesses = outputs.split([self.features.rows, self.features.numbers], dim=1)
+        values, amounts = categories[hidden].long(), numbers[hidden]  # 0 is a field that the event lacks
+        cross_entropy = -(logits.log_softmax(dim=1).gather(1, values) * (values != 0)).sum()
+        return (cross_entropy + ((guesses - amounts) ** 2 * (amounts != 0)).sum()) / len(hidden)
+
+
+# %% [markdown]
+# **Contrastive learning** takes two views of each player: a stretch of one session, and a stretch of a random session
+# of theirs. The `[CLS]` vector of each view must be closer to its partner than to those of the batch's other players.
+# This is the InfoNCE loss: a cross-entropy over cosine similarities.
+
+
+# %%
+class Contrastive(SelfSupervised):
+    def outputs(self):
+        return 32
+
+    def loss(self, chosen, rng):
+        players = self.tokens.samples["player"].rle_id().to_numpy()  # a player's sessions lie together
+        own = np.unique(players[chosen])
+        first, after = players.searchsorted(own), players.searchsorted(own, side="right")
+        views = rng.integers(first, after, (2, len(own))).ravel()  # two sessions each, which can be the same one
+        lengths = rng.integers(-(-self.lengths[views] // 2), self.lengths[views] + 1)
+        starts = self.tokens.offsets[views] + rng.integers(self.tokens.lengths[views] - lengths + 1)
+        a, b = F.normalize(self.model(*self.events(starts, lengths), lengths).float()).chunk(2)  # (B, 32) each
+        return F.cross_entropy(a @ b.T / 0.1, torch.arange(len(own), device=self.device))
+
+
+@dataclass(frozen=True)
+class Pretext:
+    """The objective in a spec, which chooses one of the two tasks."""
+
+    is_masked: bool
+    scored: int = 2000
+
+    def task(self, spec, device, group):
+        return (MaskedEvents if self.is_masked else Contrastive)(spec, device)
+
+
+# %% [markdown]
+# Structformer-Small trains on each objective for the same number of steps, which is more than it gets in notebook 05.
+# The paper's own objective is the third, where the log supports it.
+
+
+# %%
+MASKED = "Masked events"
+
+
 @cache
 def pretrained():
-    specs = []
-    for name, objective in OBJECTIVES.items():
-        spec = pretraining_spec(transfer().histories, objective, 0, sweeps.minutes)
-        idle = {"rate": 0.0, "most_steps": min(40, spec.optimisation.most_steps)} if name == "Untrained" else {}
-        specs.append(replace(spec, optimisation=replace(spec.optimisation, cpu_threads=1, **idle)))
-    return dict(zip(OBJECTIVES, sweeps.train(specs), strict=True))
+    """Each objective's runs, one a seed."""
+    known = replace(recipe, validation=0.02).prepare(transfer().known)  # the test players are set aside already
+    require(len(known.tokens.in_split("tune")), "Too few players are left to choose a checkpoint.")
+    spec = sweeps.varied(recipe.spec(known, SessionCount(), "Structformer-Small", seed=0), effort=4)
+    objectives = {MASKED: Pretext(is_masked=True), "Contrastive": Pretext(is_masked=False)}
+    with suppress(Unsupported):
+        objectives["Engagement (the paper's)"] = recipe.objective(known, "binary")
+    specs = [replace(spec, objective=objective) for objective in objectives.values()]
+    return dict(zip(objectives, sweeps.train(specs), strict=True))
+
+
+# %% [markdown]
+# To judge an objective we freeze the encoder, and pool its last layer over each player's latest sessions. A **linear
+# probe**, which is a logistic regression, then learns each task from those vectors. The control is the same encoder
+# with its random initial weights, since even a random network can give useful features.
 
 
 # %%
+def encoder(run, trained):
+    return run.model() if trained else build_task(run.spec, next(run.model().parameters()).device).model
+
+
+@cache
+def frozen(run, trained=True):
+    return RecentPlay.of(run, transfer().history).embed(encoder(run, trained), transfer().labels.index)
+
+
 def probed(vectors, count, seed, only_linear=True):
-    """The set-aside players' chances in each task, from `count` labelled players' vectors."""
+    """The test players' chances in each task, from the vectors of `count` labelled players."""
     labels, tested = transfer().labelled(count, seed), transfer().tested
     known = {task: answers.dropna().astype(int) for task, answers in labels.items()}
     return pd.DataFrame({task: probe(vectors, known[task], tested, seed, only_linear=only_linear) for task in known})
 
 
-@cache
-def frozen(name, seed):
-    return transfer().embed(StructuredEncoder.of(pretrained()[name][sweeps.seeds.index(seed)]).network)
-
-
-# %%
+# %% jupyter={"source_hidden": true}
+# The table of objectives
 def compared(vectors, baseline):
-    """A row for each function from a seed to vectors: a linear probe's score on all labels, and its gain."""
-    chances = {name: [probed(of(seed), None, seed) for seed in sweeps.seeds] for name, of in vectors.items()}
+    """A row for each list of the seeds' vectors: a linear probe's score on all labels, and its gain."""
+    chances = {name: list(map(probed, each, [None] * len(each), sweeps.seeds)) for name, each in vectors.items()}
     scores = {name: transfer().score(found) for name, found in chances.items()}
     rows = []
     for name, score in scores.items():
@@ -175,20 +296,15 @@ def compared(vectors, baseline):
     return pd.DataFrame(rows).set_index("model")
 
 
-# %% [markdown]
-# ## Objectives
-#
-# `PlayerModel`'s encoder trains for the same number of steps on each objective, and is then frozen. **Masked** restores
-# hidden events, **next event** predicts the next type and the wait for it, and **contrastive** matches the two parts of
-# one history. A linear probe reads the vectors alone.
-
-# %%
 with study.artifact("pretraining_objectives", "tasks") as artifact:
-    table = compared({name: lambda seed, name=name: frozen(name, seed) for name in OBJECTIVES}, "Untrained")
-    first = pretrained()["Contrastive"][0]
+    vectors = {"Untrained": [frozen(run, trained=False) for run in pretrained()[MASKED]]}
+    table = compared(vectors | {name: list(map(frozen, runs)) for name, runs in pretrained().items()}, "Untrained")
+    table["late_gain"] = pd.Series({name: late_gain(runs) for name, runs in pretrained().items()})
+    first = pretrained()[MASKED][0]
     caption = (
-        f"A linear probe on the frozen encoder ({first.spec.model}) after {first.record['steps']:,} steps, {OVER}. "
-        f"Gain is over the untrained encoder. {transfer()}"
+        f"A linear probe on a frozen Structformer-Small ({first.spec.model}) after {first.record['steps']:,} steps, "
+        f"{OVER}. Gain is over the untrained encoder. Late gain is the fall in the objective's own held-out loss over "
+        f"the last fifth of training. {transfer()}"
     )
     artifact.table(table.reset_index(), caption, [run for runs in pretrained().values() for run in runs])
     best = table.loc[table["gain"].idxmax()]
@@ -198,25 +314,32 @@ with study.artifact("pretraining_objectives", "tasks") as artifact:
     )
 
 # %% [markdown]
-# ## Pooling
+# ## Pooling a player2vec
 #
-# player2vec takes the maximum of its last layer over the positions. The mean and the `[CLS]` position are the usual
-# alternatives, and the event mean is notebook 04's. Each is also tried on the encoder as it was before training.
+# player2vec is self-supervised already. What is open is how to turn its states into one vector. The paper takes the
+# maximum over the tokens. The mean and the state of `[CLS]` are the usual alternatives, and the event mean is notebook
+# 04's. We pretrain the smallest size, and again try each pooling on the untrained encoder too.
+
 
 # %%
+@cache
+def language_models():
+    text = replace(study.profile.player2vec, validation=0.02)
+    spec = text.spec(text.prepare(transfer().known), next(iter(text.sizes)), seed=0)
+    return sweeps.train([sweeps.varied(spec, effort=4)])[0]
+
+
+# %% jupyter={"source_hidden": true}
+# The table of poolings
 with study.artifact("pretraining_pooling", "tasks") as artifact:
-    text = replace(study.profile.player2vec, validation=0.1)
-    documents = text.prepare(transfer().known)
-    (runs,) = sweeps.train([sweeps.varied(text.spec(documents, "player2vec-medium", seed=0), evaluations=1)])
-    pooled = {}
+    runs, pooled = language_models(), {}
     for trained, ending in ((True, ""), (False, ", untrained")):
-        found = {run.spec.seed: embed_by_pooling(run, transfer().history, trained) for run in runs}
-        pooled |= {how + ending: {seed: each[how] for seed, each in found.items()}.get for how in POOLINGS}
-    table = compared(pooled, "max")
+        found = [embed_by_pooling(run, transfer().history, trained) for run in runs]
+        pooled |= {how + ending: [each[how] for each in found] for how in POOLINGS}
+    table, shape = compared(pooled, "max"), runs[0].spec.model
     caption = (
-        f"A linear probe on a frozen player2vec ({runs[0].spec.model}) over each player's last "
-        f"{runs[0].spec.model.span or runs[0].spec.model.block:,} tokens, {OVER}. Gain is over the paper's max "
-        f"pooling. {transfer()}"
+        f"A linear probe on a frozen player2vec ({shape}) after {runs[0].record['steps']:,} steps, over each player's "
+        f"last {shape.span or shape.block:,} tokens, {OVER}. Gain is over the paper's max pooling. {transfer()}"
     )
     artifact.table(table.reset_index().rename(columns={"model": "pooling"}), caption, runs)
     best = table.loc[list(POOLINGS), "auroc"].idxmax()
@@ -226,67 +349,96 @@ with study.artifact("pretraining_pooling", "tasks") as artifact:
     )
 
 # %% [markdown]
-# ## How many labels does it take?
+# ## Fine-tuning: how many labels does it take?
 #
-# The same network is trained from scratch, frozen under a linear probe, fine-tuned on each task alone, and fine-tuned
-# on all tasks at once. The supervised baseline is linear, kernel and tree models on aggregates. All five also get each
-# player's numbers of events and sessions, and the days since their first and last event, as `PlayerModel`'s do.
+# Pretraining should help most when labels are few. We vary their number, and use each paper's encoder in four ways:
+#
+# - **From scratch:** the encoder starts with random weights, and learns from the labels alone.
+# - **Frozen:** the pretrained encoder stays as it is, under a linear probe.
+# - **Fine-tuned, one task:** the pretrained encoder goes on training on the labels, with a copy for each task.
+# - **Fine-tuned, all tasks:** one copy learns all the tasks at once, as does the one from scratch.
+#
+# Both encoders are pretrained by masking. The supervised baseline is a blend of linear, kernel and tree models on
+# **aggregates**, such as counts and means. The encoders see no calendar, so every method also gets each player's
+# numbers of events and sessions, and the days since their first and last event.
 
 
 # %%
-def tuned(name, count, seed, together=False):
-    encoder = StructuredEncoder.of(pretrained()[name][sweeps.seeds.index(seed)]).network
-    labels = transfer().labelled(count, seed)
+def tuned(run, count, trained=True, together=True):
+    labels, play = transfer().labelled(count, run.spec.seed), RecentPlay.of(run, transfer().history)
     tasks = [labels] if together else [labels[[task]].dropna() for task in labels]
-    return pd.concat([transfer().fine_tuned(encoder, some, sweeps.tuning, seed) for some in tasks], axis=1)
+    more = transfer().clock, transfer().tested, sweeps.tuning, run.spec.seed
+    return pd.concat([play.fine_tune(encoder(run, trained), some, *more) for some in tasks], axis=1)
 
 
-OURS = "Contrastive and next event"
 METHODS = {
-    "From scratch": lambda count, seed: tuned("Untrained", count, seed),
-    "Frozen": lambda count, seed: probed(frozen(OURS, seed).join(transfer().clock), count, seed),
-    "Fine-tuned, one task": lambda count, seed: tuned(OURS, count, seed),
-    "Fine-tuned, all tasks": lambda count, seed: tuned(OURS, count, seed, together=True),
-    "Aggregates": lambda count, seed: probed(transfer().aggregates, count, seed, only_linear=False),
+    "From scratch": partial(tuned, trained=False),
+    "Frozen": lambda run, count: probed(frozen(run).join(transfer().clock), count, run.spec.seed),
+    "Fine-tuned, one task": partial(tuned, together=False),
+    "Fine-tuned, all tasks": tuned,
+    "Aggregates": lambda run, count: on_aggregates(count, run.spec.seed),
 }
 
 
-# %%
 @cache
-def with_labels(count):
+def on_aggregates(count, seed):
+    return probed(transfer().aggregates, count, seed, only_linear=False)
+
+
+# %% [markdown]
+# The upper panels show each method's score. The lower ones show its gain over training from scratch, whose intervals
+# are paired and so narrower. Pretraining has paid where a pretrained method lies above zero.
+
+
+# %% jupyter={"source_hidden": true}
+# Train each method at each number of labels, and draw the scores
+@cache
+def with_labels(name, count):
     """A row for each method."""
-    scores, rows = {name: transfer().score([how(count, s) for s in sweeps.seeds]) for name, how in METHODS.items()}, []
-    for name, score in scores.items():
-        gain = {} if name == "From scratch" else (score - scores["From scratch"]).columns("gain")
-        rows.append({"method": name, "labels": count, **score.columns("auroc"), **gain})
+    runs, rows = pretrained()[MASKED] if name == "Structformer" else language_models(), []
+    scores = {method: transfer().score([how(run, count) for run in runs]) for method, how in METHODS.items()}
+    for method, score in scores.items():
+        gain = {} if method == "From scratch" else (score - scores["From scratch"]).columns("gain")
+        rows.append({"encoder": name, "method": method, "labels": count, **score.columns("auroc"), **gain})
     return rows
 
 
-# %%
 with study.artifact("pretraining_labels", "tasks") as artifact:
     counts = sorted({len(transfer().labelled(count, 0)) for count in sweeps.labels})
-    table = pd.DataFrame([row for count in counts for row in with_labels(count)])
-    figure, axes = plt.subplots(1, 2, figsize=(10, 3.6))
-    panels = {"auroc": "Mean AUROC", "gain": "Gain over training from scratch"}
-    for ax, (metric, label) in zip(axes, panels.items(), strict=True):
-        ax.set(xscale="log", xlabel="Labelled players", ylabel=label)
-        plot_intervals(ax, table, "labels", metric, "method")
-        ax.set_xticks(counts, [f"{count:,}" for count in counts])
-        ax.minorticks_off()
-    axes[1].axhline(0, color="0.4", linewidth=0.8)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
-    caption = f"Five ways to use labels, {OVER}. Each seed draws its own labelled players. {transfer()}"
-    artifact.figure(figure, table, caption, [*pretrained()["Untrained"], *pretrained()[OURS]])
-    gains = table[table["method"] == "Fine-tuned, one task"]
-    spelt = (f"{row.gain:+.3f} with {row.labels:,} labels" for row in gains.itertuples())
-    findings[artifact.name] = f"Pretraining before fine-tuning adds {', '.join(spelt)}."
+    encoders = {"Structformer": pretrained()[MASKED], "player2vec": language_models()}
+    table = pd.DataFrame([row for name in encoders for count in counts for row in with_labels(name, count)])
+    figure, axes = plt.subplots(2, 2, figsize=(10, 6.4), sharex=True, sharey="row")
+    for column, (name, rows) in zip(axes.T, table.groupby("encoder", sort=False), strict=True):
+        for ax, metric in zip(column, ("auroc", "gain"), strict=True):
+            ax.set_xscale("log")
+            plot_intervals(ax, rows, "labels", metric, "method")
+        column[0].set(title=f"{name} ({encoders[name][0].spec.model})", ylabel="Mean AUROC")
+        column[1].set(xlabel="Labelled players", ylabel="Gain over training from scratch")
+        column[1].axhline(0, color="0.4", linewidth=0.8)
+    axes[1, 0].set_xticks(counts, [f"{count:,}" for count in counts])
+    axes[1, 0].minorticks_off()
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    read = " and ".join(f"{name} their {RecentPlay.of(r[0], transfer().history)}" for name, r in encoders.items())
+    caption = (
+        f"Five ways to use labels, {OVER}. Each seed draws its own labelled players. Aggregates cover a player's whole "
+        f"history, {read}. Fine-tuning has at most {sweeps.tuning} steps. {transfer()}"
+    )
+    artifact.figure(figure, table, caption, [run for runs in encoders.values() for run in runs])
+    for name, gains in table[table["method"] == "Fine-tuned, all tasks"].groupby("encoder", sort=False):
+        spelt = (f"{row.gain:+.3f} with {row.labels:,} labels" for row in gains.itertuples())
+        findings[name] = f"For {name}, pretraining before fine-tuning adds {', '.join(spelt)}."
 
 # %% [markdown]
 # ## The collapse of a deep model
 #
-# The paper's XLarge, eight post-norm layers with no warm-up, collapsed early, and it suspects the initialisation or the
-# schedule. We train as it did, with AdamW at a constant learning rate, no clipping and random positions. We raise the
-# rate to provoke the collapse, and try the two usual cures.
+# The paper's largest Structformer collapsed early in training: its loss went back to that of a constant guess. The
+# authors suspect the initialisation or the learning rate schedule. Its eight layers are **post-norm**, with the
+# normalisation after each residual sum, and deep post-norm Transformers are known to be unstable at high learning
+# rates.
+#
+# We train as the paper did, with AdamW at a constant learning rate, no gradient clipping and random position
+# embeddings. We raise the learning rate to provoke the collapse, and try the two usual cures: **warm-up**, which raises
+# the rate gradually from zero, and **pre-norm**, which normalises each branch's input instead.
 
 # %%
 CURES = {"Post-norm": (False, 0.0), "Post-norm, warm-up": (False, 0.3), "Pre-norm": (True, 0.0)}
@@ -312,8 +464,12 @@ def provoked():
     return trials, sweeps.train([spec for _, spec in trials])
 
 
-# %%
-with study.artifact("pretraining_collapse", "structformer") as artifact:
+# %% [markdown]
+# The table counts the seeds that end no better than a constant guess.
+
+# %% jupyter={"source_hidden": true}
+# Train them, and make the table
+with study.artifact("pretraining_collapse", recipe) as artifact:
     trials, groups = provoked()
     chance = 0.99 * constant_baseline(sessions, trials[0][1].objective)["train_loss"].item()
     rows = [
@@ -334,8 +490,12 @@ with study.artifact("pretraining_collapse", "structformer") as artifact:
         f"Seeds that end at chance at the higher rate, of {len(sweeps.seeds)}: {'; '.join(spelt)}."
     )
 
-# %%
-with study.artifact("pretraining_collapse_curves", "structformer") as artifact:
+# %% [markdown]
+# The curves show when that happens. A flat line near 0.69, which is log 2, is a model that only guesses.
+
+# %% jupyter={"source_hidden": true}
+# Draw the curves
+with study.artifact("pretraining_collapse_curves", recipe) as artifact:
     trials, groups = provoked()
     history = pd.concat(
         curves(runs).assign(model=cure, rate=spec.optimisation.rate)
@@ -345,7 +505,7 @@ with study.artifact("pretraining_collapse_curves", "structformer") as artifact:
     for ax, (rate, rows) in zip(axes, history.groupby("rate"), strict=True):
         lines = {"hue": "model", "style": "model", "units": "seed", "estimator": None, "legend": ax is axes[0]}
         sns.lineplot(rows.reset_index(), x="step", y="val_loss", ax=ax, **lines)
-        ax.set(title=f"Rate {rate:g}", xlabel="Step", ylabel="Validation cross-entropy")
+        ax.set(title=f"Learning rate {rate:g}", xlabel="Step", ylabel="Validation cross-entropy")
     axes[0].legend(title=None)
     caption = "The same runs, with a line for each seed."
     artifact.figure(figure, history, caption, [run for runs in groups for run in runs])

@@ -42,22 +42,25 @@ from paperkit.study import Study
 from paperkit.tokenizers.text import Role
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## The disorder that is there
 #
-# A log can show disorder in four ways. Only a second clock proves it: the other three are signs of events whose place
-# is unknown, or that arrived late.
+# A log is sorted by its time column, and that order can be wrong: a phone that was offline uploads its events later,
+# in a batch. Only a second clock, such as the phone's own, can prove it. Three other signs hint at it: events with no
+# time, events with the same time, and rows that arrived late.
 
 # %%
 study = Study(data, profile, settings, notebook="12_order_noise")
 sweeps, text, structured = study.profile.sweeps, study.profile.player2vec, study.profile.structformer
 log, clock = study.log("player2vec"), event_clock(study.log("player2vec"))
 
-# %%
+# %% jupyter={"source_hidden": true}
+# The table of signs
 with study.artifact("order_disorder", "player2vec") as artifact:
     is_tied = pl.col("time").diff().over("player").dt.total_microseconds() == 0
     tied = log.scan().select(is_tied.mean()).collect().item()
@@ -75,12 +78,14 @@ with study.artifact("order_disorder", "player2vec") as artifact:
 # %% [markdown]
 # ## Adding noise, and two cures
 #
-# We send a share of the sessions offline: their events arrive eight at a time, in random order. Each model trains and
-# is scored on the same disturbed log, as it would be in a studio. The cures are tried on the worst case.
+# To measure what disorder costs, we add more of it. We make a share of the sessions behave as if offline: their events
+# arrive eight at a time, in random order. Each model trains and is scored on the same disturbed log, as it would be in
+# a studio. On the worst case we then try two cures. The table below shows how much disorder each log has.
 #
-# - **Repaired** sorts each session by the client's clock, which a tenth of the offline events lack. A log with no such
-#   clock lends its own times from before the noise, so there the repair shows the best case.
-# - **Shuffled training** leaves the log alone, and shuffles training events among their three nearest neighbours.
+# - **Repaired** sorts each session by the client's clock, which a tenth of the offline events lack. If the log has no
+#   such clock, we use its times from before we added noise, which is the best case for a repair.
+# - **Shuffled training** is a data augmentation. It leaves the log alone, and in training swaps events with neighbours
+#   up to three places away, so that the model learns not to rely on exact order.
 
 
 # %%
@@ -100,6 +105,11 @@ disorder = {
     for cure, share in trials
 }
 pd.Series(disorder, dtype=float).unstack().rename_axis(index="Neighbours out of order", columns="Sessions offline")
+
+
+# %% [markdown]
+# On each of those logs we train both papers' models: the smallest player2vec, and Structformer-Small on the binary
+# task.
 
 
 # %%
@@ -147,6 +157,10 @@ def agreement(runs):
     return Population(players).estimate(Scored(np.arange(len(players)), score) for score in scores)
 
 
+# %% [markdown]
+# That gives four scores for each log. Event names are scored apart, since they are the tokens that depend most on
+# order. This cell does the training.
+
 # %%
 MEASURES = {
     "Masked tokens (accuracy)": (language_model, lambda runs: token_score(runs, "accuracy")),
@@ -160,7 +174,12 @@ for measure, (model, score) in MEASURES.items():
         scores[measure] = {trial: score(seeds) for trial, seeds in trained(model).items()}
         runs[model] = [run for seeds in trained(model).values() for run in seeds]
 
-# %%
+# %% [markdown]
+# A line that falls from left to right is a score that the noise harms. A cure works if its point lies above the line's
+# end.
+
+# %% jupyter={"source_hidden": true}
+# Draw the four scores
 WHY_NOT = "The log has too few players, or too little variety, for any of the scores."
 method = (
     f"Intervals are 95%, over players and {counted(len(sweeps.seeds), 'seed')}. "
@@ -173,7 +192,6 @@ method = (
 )
 used = [run for group in runs.values() for run in group]
 
-# %%
 with study.artifact("order_damage", "player2vec", "structformer") as artifact:
     require(scores, WHY_NOT)
     table = pd.DataFrame(
@@ -188,7 +206,12 @@ with study.artifact("order_damage", "player2vec", "structformer") as artifact:
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, title="Cure")
     artifact.figure(figure, table, f"The damage of injected order noise, with and without a cure. {method}", used)
 
-# %%
+# %% [markdown]
+# Seeds differ, and that widens the bars above. Runs with the same seed start from the same weights, so their difference
+# is more precise. The table gives those paired differences.
+
+# %% jupyter={"source_hidden": true}
+# The table of differences
 with study.artifact("order_cures", "player2vec", "structformer") as artifact:
     require(scores, WHY_NOT)
     least, most = sweeps.noise[0], sweeps.noise[-1]

@@ -46,19 +46,22 @@ from paperkit.tokenizers.arrays import owners_of
 from paperkit.training.batching import fixed_subset
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Attributions
 #
-# We explain notebook 05's Structformer-Small, on validation sessions of the binary task. To this model a missing value
-# is exactly zero. Integrated gradients follow the path from a session of empty events, $x'$, to the real one:
+# An **attribution** shares a prediction out among the inputs. We explain notebook 05's Structformer-Small, on
+# validation sessions of the binary task, with **integrated gradients**. That method fades the input in from a baseline
+# $x'$ to the real session $x$, and adds up the gradient on the way. To this model a missing value is exactly zero, so
+# the natural baseline is a session of empty events:
 #
 # $$a_i = (x_i - x'_i) \int_0^1 \frac{\partial f}{\partial x_i}\big(x' + \alpha (x - x')\big)\, d\alpha$$
 #
-# The $a_i$ add up to $f(x) - f(x')$, in log-odds of high engagement.
+# Here $f$ is the log-odds of high engagement, and the $a_i$ add up to $f(x) - f(x')$. Captum computes them.
 
 # %%
 study = Study(data, profile, settings, notebook="13_explanations")
@@ -86,11 +89,13 @@ def importance(by):
 
 
 # %% [markdown]
-# A field that adds the same to every session explains nothing. So overall importance is a name's share of how the
-# sessions' summed attributions **vary**. The shares add up to 1.
+# A field that adds the same amount to every session explains no difference between them. So we measure a field's
+# overall importance as its share of the **variance** of the prediction over sessions, and the same for each event type.
+# The shares add up to 1.
 
-# %%
-with study.artifact("explanations_overall", "structformer") as artifact:
+# %% jupyter={"source_hidden": true}
+# Draw the importances
+with study.artifact("explanations_overall", recipe) as artifact:
     shares = {by: importance(by) for by in ("event", "field")}
     figure, axes = plt.subplots(1, 2, figsize=(10, 1.4 + 0.19 * min(22, max(map(len, shares.values())))))
     for ax, table, title in zip(axes, shares.values(), ("(a) By event type", "(b) By field"), strict=True):
@@ -112,18 +117,19 @@ with study.artifact("explanations_overall", "structformer") as artifact:
 # %% [markdown]
 # ### One session
 #
-# We take the session of modest length whose attributions add up furthest from the usual.
+# Attributions also explain single predictions. Among sessions of about 16 events, we take the one whose prediction lies
+# furthest from the median. Each cell of the figure is one field of one event.
 
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Draw that session's attributions
 def most_unusual(table):
     each = table.groupby("sample").agg(total=("attribution", "sum"), events=("place", "nunique"))
     each = each.assign(misfit=(each["events"] - 16).abs() // 6, usual=-(each["total"] - each["total"].median()).abs())
     return each.sort_values(["misfit", "usual"]).index[0]
 
 
-# %%
-with study.artifact("explanations_session", "structformer") as artifact:
+with study.artifact("explanations_session", recipe) as artifact:
     sample = most_unusual(table := attributions()[0])
     one = table[(table["sample"] == sample) & (table["place"] < 30)].drop(columns="sample")
     grid = one.pivot_table("attribution", ["place", "event"], "field", aggfunc="sum", sort=False).iloc[:, :24]
@@ -147,12 +153,14 @@ with study.artifact("explanations_session", "structformer") as artifact:
 # %% [markdown]
 # ### Are they true?
 #
-# The simulator ties six fields' values and five event types' counts to engagement. The fields should rank above the
-# others, and the event types should push the planted way. An event that carries one of those fields pushes either way
-# with its value, so for types we read the attribution of the type alone, against the average event's.
+# On the simulator we know the answer: it ties six fields' values and five event types' counts to engagement. Those
+# fields should rank above the others, and those event types should push the prediction the way that they were planted.
+# For an event type we take only the attribution of the type itself, without its fields, relative to that of the average
+# event.
 
-# %%
-with study.artifact("explanations_drivers", "structformer") as artifact:
+# %% jupyter={"source_hidden": true}
+# The table of planted drivers
+with study.artifact("explanations_drivers", recipe) as artifact:
     require(study.is_simulated, "Only the simulator knows what truly drives engagement.")
     fields = importance("field").mean(axis=1).drop(TYPE)
     is_driver = fields.index.isin(VALUE_DRIVERS)
@@ -178,8 +186,9 @@ with study.artifact("explanations_drivers", "structformer") as artifact:
 
 
 # %% [markdown]
-# On any log we can check them by deletion. We remove the events that speak most for the predicted class, and watch the
-# model's lead for that class fall. Removing random events, or those that speak most against it, are the controls.
+# A real log has no such answer, but allows a **deletion test**. We remove the events with the highest attribution for
+# the predicted class. If the attributions are right, the model's confidence should fall faster than when we remove
+# random events, and should rise when we remove those with the lowest.
 
 
 # %%
@@ -207,8 +216,9 @@ def deletion(order, removed):
     return population.estimate(Scored(population.places(owners), share(fall)) for fall in seeds)
 
 
-# %%
-with study.artifact("explanations_deletion", "structformer") as artifact:
+# %% jupyter={"source_hidden": true}
+# Draw the deletion curves
+with study.artifact("explanations_deletion", recipe) as artifact:
     orders = ("Most for", "Random", "Most against")
     found = {(order, r): deletion(order, r) for order in orders for r in (0.1, 0.25, 0.5)}
     table = pd.DataFrame({"events": order, "removed": r, **fall.columns("fall")} for (order, r), fall in found.items())
@@ -231,8 +241,9 @@ with study.artifact("explanations_deletion", "structformer") as artifact:
 # A model is calibrated if, of the sessions that it gives 70%, about 70% are of the higher class. Where the seeds
 # disagree, the model's own uncertainty is high; we check whether it is also more often wrong there.
 
-# %%
-with study.artifact("explanations_calibration", "structformer") as artifact:
+# %% jupyter={"source_hidden": true}
+# Draw calibration and disagreement
+with study.artifact("explanations_calibration", recipe) as artifact:
     truth = session_predictions(runs()[0])[1]
     chances = pd.DataFrame({f"Seed {run.spec.seed}": session_predictions(run)[2][:, 1] for run in runs()})
     spread, chances["Mean of the seeds"] = chances.std(axis=1).fillna(0), chances.mean(axis=1)
@@ -253,8 +264,13 @@ with study.artifact("explanations_calibration", "structformer") as artifact:
     )
     artifact.figure(figure, numbers, caption, runs())
 
-# %%
-with study.artifact("explanations_uncertainty", "structformer") as artifact:
+# %% [markdown]
+# Two numbers sum this up, and lower is better for both. The **Brier score** is the mean squared error of the predicted
+# chance. The **calibration error** is the mean distance from the diagonal above.
+
+# %% jupyter={"source_hidden": true}
+# The table of scores
+with study.artifact("explanations_uncertainty", recipe) as artifact:
     runs()  # where the log cannot support them, this says why
     gaps = (deciles["predicted"] - deciles["observed"]).abs() * deciles["players"] / len(truth)
     table = pd.DataFrame(
@@ -277,10 +293,13 @@ with study.artifact("explanations_uncertainty", "structformer") as artifact:
 # %% [markdown]
 # ## Drift
 #
-# `PlayerModel.drift` compares two periods by each behaviour measure, and by how well a linear model tells their
-# embeddings apart. The model is fitted on the earlier period of a third of the players, and the others are compared.
-# Two random halves of the players in one period are a control that should stay quiet. On the simulator, we also play
-# the same game with an update halfway, which raises scores and shows news in place of banner ads.
+# **Drift** is a change in the data after a model was trained, as when a game is updated. `PlayerModel`, our own model
+# for studios, compares two periods in two ways: by the distribution of each behaviour measure, and by how well a linear
+# classifier tells the periods' embeddings apart. We fit it on the earlier period of a third of the players, and compare
+# the others.
+#
+# An alarm needs two checks. Two random halves of the players in one period should not set it off. A real change should:
+# on the simulator we play the same game with an update halfway, which raises scores and shows news in place of ads.
 
 
 # %%
@@ -297,7 +316,8 @@ def drifts():
         yield "Two periods, with an update", model.drift(before.select(others), after.select(others))
 
 
-# %%
+# %% jupyter={"source_hidden": true}
+# The table of alarms
 with study.artifact("explanations_drift", "tasks") as artifact:
     compared = dict(drifts())
     rows = [

@@ -41,15 +41,17 @@ from paperkit.study import Study
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
-# ## The contenders
+# ## The models
 #
 # Each paper's model trains on its own objective, at the profile's size: player2vec on masked tokens, and Structformer
-# on whether a session's player has many sessions. Each then gives a frozen vector for any player.
+# on whether a session's player has many sessions. Its weights are then frozen, and it gives an embedding for any
+# player. `PlayerModel` is our own model for studios. It joins a small encoder to aggregates, such as counts and means.
 
 # %%
 study = Study(data, profile, settings, notebook="14_real_logs")
@@ -77,10 +79,13 @@ def sizes(runs):
 # %% [markdown]
 # ## Who leaves?
 #
-# A third of the players are set aside. Every model, vocabulary and setting comes from the others, and from their events
-# before the cutoff. The papers' vectors go to the same kinds of classifier as `PlayerModel`'s own. Neither paper's
-# model sees a calendar, so each gets a second try with the numbers of events and sessions, and the days since the first
-# and last event.
+# This is **churn prediction**: from a player's events before a cutoff, say whether they will be absent after it. A
+# third of the players are set aside for testing. Every model, vocabulary and hyperparameter comes from the other
+# players' events before the cutoff.
+#
+# To be fair to the papers, their embeddings go to the same kinds of classifier as `PlayerModel`'s own. Their models see
+# no calendar, so each is tried a second time with four measures of activity added: the numbers of events and sessions,
+# and the days since the first and the last event.
 
 
 # %%
@@ -99,6 +104,10 @@ def papers_risks(runs, question, taught, tested):
         vectors = vectors.join(probes.clock_measures(history, question.labels))
         yield f"{run.spec.name} + activity", probes.probe(vectors, taught, tested)
 
+
+# %% [markdown]
+# The baselines are the best rule on a single measure, a classifier on event counts, and one on all the aggregates. The
+# score is AUROC, where 0.5 is guessing.
 
 # %%
 results = {}
@@ -127,9 +136,12 @@ with study.artifact("tasks_churn") as artifact:
 # %% [markdown]
 # ## Whose later events are these?
 #
-# Each history is cut in two at a long pause. The models train on the earlier parts, with no labels. Each later part
-# then looks for its own among all the earlier ones, by cosine. `PlayerModel` projects its features onto what the halves
-# of a training history agree on. That can help any vector, so every rival is also shown with the same projection.
+# This is **re-identification**, a test of whether an embedding captures what is personal about someone's play. Each
+# history is cut in two at a long pause, and the models train on the earlier parts. We embed both parts. For each later
+# part we rank all the earlier ones by cosine similarity, and hope to find the same player first.
+#
+# `PlayerModel` ends with a linear discriminant analysis (LDA), which keeps the directions in which two halves of one
+# history agree. That could help any embedding, so we also show every other one with the same projection.
 #
 # A field that never changes for a player, such as their phone's model, makes this task easy. Leave such fields out in a
 # description to test behaviour alone.
@@ -141,7 +153,7 @@ def event_shares(types, part):
     return np.sqrt(counts.div(counts.sum(axis=1).clip(lower=1), axis=0)).assign(total=np.log1p(counts.sum(axis=1)))
 
 
-def rival_vectors(runs, earlier, later):
+def other_vectors(runs, earlier, later):
     embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
     for name, embed in (embedders | {run.spec.name: cache(partial(embed_log, run)) for run in runs}).items():
         yield name, [*map(probes.standardised(embed, earlier), (earlier, later))]
@@ -156,11 +168,14 @@ def our_vectors(model, earlier, later):
     yield "PlayerModel", both
 
 
+# %% [markdown]
+# The score is **top-1 accuracy**: the share of players whose own earlier part comes first.
+
 # %%
 with study.artifact("tasks_reidentification") as artifact:
     earlier, later = earlier_and_later(log)
     model, runs = recommended(earlier), train_papers(earlier)
-    pairs = [*rival_vectors(runs, earlier, later), *our_vectors(model, earlier, later)]
+    pairs = [*other_vectors(runs, earlier, later), *our_vectors(model, earlier, later)]
     ranks = pd.DataFrame({name: probes.retrieval_ranks(*pair) for name, pair in pairs})
     metrics = {name: intervals.share((rank == 1).to_numpy()) for name, rank in ranks.items()}
     table = intervals.compare(metrics, len(ranks), "Aggregates, projected", "top_1").assign(top_10=(ranks <= 10).mean())
@@ -173,8 +188,11 @@ with study.artifact("tasks_reidentification") as artifact:
 
 # %% [markdown]
 # ## Side by side
+#
+# The same scores as a figure. Where two intervals overlap, the tables' paired gains are the sharper comparison.
 
-# %%
+# %% jupyter={"source_hidden": true}
+# Draw both tasks
 with study.artifact("tasks_summary") as artifact:
     require(results, "Neither task can be built.")
     figure, axes = plt.subplots(1, len(results), figsize=(5.5 * len(results), 3.4), squeeze=False)

@@ -41,9 +41,10 @@ from paperkit.report.theme import COLOURS, MARKERS, shorten, style
 from paperkit.study import Study
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 churn = None  # the absence that counts as leaving, such as "7d"; None chooses it from the log
 observe = None  # such as "5d", to predict from each player's first days
 active = None  # churn is about players who were seen within this time; None is twice `churn`, or give "all"

@@ -105,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
 
     studies = [commands.add_parser(name, help=f"{about} (make {name})") for name, about in _STUDIES.items()]
     for study in studies:
-        study.add_argument("--profile", default="", help="smoke, laptop (the default) or paper")
+        study.add_argument("--profile", default="", help="smoke, laptop (the default), paper, or a .toml file")
         study.add_argument("--only", default="", help="the numbers of the notebooks to run, such as 04")
         study.set_defaults(call=("studies", "run"))
     studies[-1].add_argument("--churn", metavar="LENGTH", help="the absence that counts as leaving, such as 7d")

@@ -8,6 +8,10 @@ from collections.abc import Iterable
 class PaperkitError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"{type(self).__name__}: {printable(str(self))}"]
+
 
 class Unsupported(PaperkitError):
     """The log is fine, but cannot support this one result. The message stands in the result's place."""

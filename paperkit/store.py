@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.metadata import version
+from importlib.metadata import files, version
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,17 @@ def study_root() -> Path | None:
     return next(
         (f for f in (here, *here.parents) if (f / "notebooks").is_dir() and (f / "data/published").is_dir()), None
     )
+
+
+def shipped() -> Path:
+    """Where our notebooks and the papers' printed numbers are: in this code's clone, or where the wheel put them."""
+    clone = Path(__file__).parents[1]
+    if (clone / "pyproject.toml").is_file() and (clone / "data/published").is_dir():
+        return clone
+    for file in files("player-paperkit") or ():
+        if file.name == "Makefile" and (path := Path(file.locate())).is_file():
+            return path.resolve().parent
+    raise PaperkitError("This installation lacks its notebooks. Install paperkit again, into a virtual environment.")
 
 
 def home() -> Path:

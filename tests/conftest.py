@@ -97,12 +97,12 @@ def events():
 def run_notebook():
     """Runs a notebook's source in this process, which spares a kernel's imports. Returns its variables."""
 
-    def run(name, data="simulated", profile="smoke", **parameters):
+    def run(name, data="simulated", profile="smoke", edit=str, **parameters):
         names = {}
         with mpl.rc_context():
             for cell in jupytext.read(ROOT / f"notebooks/{name}.py").cells:
                 if cell.cell_type == "code":
-                    exec(cell.source, names)
+                    exec(edit(cell.source), names)
                 if "parameters" in cell.metadata.get("tags", ()):
                     names |= {"data": str(data), "profile": profile, **parameters}
         return names

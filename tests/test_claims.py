@@ -52,7 +52,7 @@ def holding(run_notebook, monkeypatch, mapped, **signals):
     text = replace(text, population=Simulation(players=mapped, days=15, sessions=5, seed=1, **signals), sizes=sizes)
     text = replace(text, map_players=mapped)
     profile = replace(SMOKE, name="trial", player2vec=text, structformer=Hurried(**vars(sessions) | changes))
-    monkeypatch.setattr(runs, "_fit_side_by_side", lambda specs: False)  # starting workers would take longer
+    monkeypatch.setattr(runs, "_are_single_threaded", lambda specs: False)  # starting workers would take longer
     monkeypatch.setitem(PROFILES, "trial", profile)
     study = run_notebook("06_claims", profile="trial")["study"]
     claims = pd.read_csv(study.folder / "claims.csv")

@@ -42,7 +42,7 @@ def exports(tmp_path, monkeypatch):
 
 def test_every_block_is_accounted_for():
     assert sorted(SHELL) == sorted(COMMANDS + MAKES + ELSEWHERE)
-    assert list(blocks("toml")) == ["your-data.md-0"]
+    assert list(blocks("toml")) == ["extending.md-0", "your-data.md-0"]  # tests/papers/test_settings.py reads the first
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

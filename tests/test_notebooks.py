@@ -1,5 +1,6 @@
 """Each notebook once, through nbval on simulated data at `smoke`. And the committed pairs and study."""
 
+import re
 from pathlib import Path
 
 import jupytext
@@ -26,6 +27,7 @@ def test_a_pair_has_the_same_inputs_and_clean_outputs(source):
     assert [cell.source for cell in script.cells] == [cell.source for cell in notebook.cells], "run make publish"
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
+    assert "widgets" not in notebook.metadata and "jupyter.widget" not in str(outputs)  # GitHub cannot draw them
 
 
 def test_the_committed_study_is_whole():
@@ -50,3 +52,20 @@ def test_a_notebook_runs_and_writes_all_its_artifacts(notebook):
     assert all(len(pl.read_csv(folder / f"{name}.csv", infer_schema=False)) for name in written)
     if "claims" in written:  # smoke trains one seed
         assert pl.read_csv(folder / "claims.csv").filter(verdict=UNTESTED)["measured"].str.contains("seed").all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", sorted(ROOT.glob("notebooks/0[2-5]*.py")), ids=lambda path: path.stem)
+def test_the_things_to_try_work_as_written(source, run_notebook):
+    """A block is a new cell, unless it replaces the line that opens the study."""
+    names = run_notebook(source.stem)
+    before = read_manifest(folder := names["study"].folder)
+    tries = re.findall(r"```python\n(.*?)```", jupytext.read(source).cells[-1].source, re.DOTALL)
+    assert len(tries) >= 3
+    for code in tries:
+        if code.startswith("study = "):
+            names = run_notebook(source.stem, edit=lambda cell, code=code: re.sub(r"(?m)^study = .*", code, cell))
+            assert kinds(names["study"].folder, source.stem) == kinds(folder, source.stem)
+        else:
+            exec(code, names)
+    assert read_manifest(folder) == before

@@ -10,7 +10,7 @@ from paperkit import store
 from paperkit.errors import PaperkitError
 
 RECORD = ".paired.json"  # beside the notebooks: each pair's inputs when they last agreed
-_OF_A_CELL = ("tags", "lines_to_next_cell", "lines_to_end_of_cell_marker")
+_OF_A_CELL = ("tags", "jupyter", "lines_to_next_cell", "lines_to_end_of_cell_marker")
 
 
 def inputs_key(notebook: Any) -> str:

@@ -89,17 +89,21 @@ def _finished(source: Path, study: Study, series: str) -> Any:
 
 
 def _tidy(notebook: Any) -> Any:
-    """No progress bars, and ids and counts that repeat, so that a diff shows only what changed."""
+    """No progress bars or other widgets, and ids and counts that repeat, so that a diff shows only what changed."""
     count = 0
     for place, cell in enumerate(notebook.cells):
         cell.id = f"cell-{place}"
         if cell.cell_type == "code":
             cell.execution_count = count = count + 1
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [output for output in cell.outputs if not _is_transient(output)]
             for output in cell.outputs:
                 if "execution_count" in output:
                     output.execution_count = count
     return notebook
+
+
+def _is_transient(output: Any) -> bool:
+    return output.get("name") == "stderr" or any("jupyter.widget" in kind for kind in output.get("data", ()))
 
 
 def _headlines(folder: Path, kind: str) -> str:

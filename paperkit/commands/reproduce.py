@@ -22,6 +22,7 @@ from paperkit.study import Study
 SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
 _PAPERS = ("player2vec", "structformer")
 _USES = {"reproduce": _PAPERS, "beyond": (*_PAPERS, "tasks"), "players": ("players",)}
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 REPORT = "players/report.html"
 
 
@@ -47,7 +48,7 @@ def reproduce(
         reconcile(path)
     if not study.is_simulated:
         _describe_data(study, _USES[series])
-    if profile == "paper" and series == "reproduce":
+    if study.profile.base == "paper" and series == "reproduce":
         _estimate(study)
     # The kernel must be this environment's, whatever the user has installed under the same name.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
@@ -107,12 +108,15 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
     finished.unlink(missing_ok=True)
     notebook = jupytext.read(source)
     notebook.metadata.pop("jupytext", None)
+    notebook.metadata["kernelspec"] = _KERNEL  # an editor may have saved the name of one of its own
     jupytext.write(notebook, partial, fmt="ipynb")
     try:
         with tempfile.TemporaryDirectory() as sockets:
             # Socket files in a private folder, where the system has them, rather than open ports.
             private = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
-            config = Config({"KernelManager": private})
+            # As in JupyterLab, a notebook can import the modules beside it.
+            beside = f"--IPKernelApp.exec_lines=__import__('sys').path.append({str(source.parent)!r})"
+            config = Config({"KernelManager": private, "NotebookClient": {"extra_arguments": [beside]}})
             # The kernel's stderr carries the training progress to the terminal.
             papermill.execute_notebook(
                 partial, partial, parameters, progress_bar=False, stderr_file=sys.stderr, config=config

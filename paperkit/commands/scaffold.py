@@ -3,7 +3,6 @@
 import os
 import sys
 from difflib import SequenceMatcher
-from importlib.metadata import files
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -136,17 +135,6 @@ def _write(path: Path, document: Any) -> None:
 
 
 def _copies() -> dict[str, str]:
-    source = _source()
+    source = store.shipped()
     paths = sorted(path for pattern in _COPIED for path in source.glob(pattern))
     return {path.relative_to(source).as_posix(): path.read_text("utf-8") for path in paths}
-
-
-def _source() -> Path:
-    """The clone that this code lies in, or else the copies that the wheel installed."""
-    clone = Path(__file__).parents[2]
-    if (clone / "pyproject.toml").is_file() and (clone / "data/published").is_dir():
-        return clone
-    for file in files("player-paperkit") or ():
-        if file.name == "Makefile" and (path := Path(file.locate())).is_file():
-            return path.resolve().parent
-    raise PaperkitError("This installation lacks its notebooks. Install paperkit again, into a virtual environment.")

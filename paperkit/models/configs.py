@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paperkit.errors import counted
+from paperkit.errors import PaperkitError, counted
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,6 +35,11 @@ class LongformerShape:
     mimetic: bool = False  # mimetic initialisation, with frozen sinusoidal positions (see `mimetic`)
     span: int | None = None  # how many of a player's last tokens their embedding covers; None is one block
 
+    def __post_init__(self) -> None:
+        _check_heads(self.width, self.heads)
+        if self.block < 2 or any(window % 2 for window in self.windows):
+            raise PaperkitError(f"A block needs 2 tokens or more, and windows must be even. These are {self!r}.")
+
     def build(self, features: Features, outputs: int) -> "nn.Module":
         from paperkit.models.longformer import Longformer
 
@@ -62,6 +67,9 @@ class StructformerShape:
     pre_norm: bool = False  # normalise each branch's input, and not the sum after it
     sinusoidal: bool = False  # initialise the learned positions as sinusoids of amplitude 1
 
+    def __post_init__(self) -> None:
+        _check_heads(self.width, self.heads)
+
     def build(self, features: Features, outputs: int) -> "nn.Module":
         from paperkit.models.structformer import Structformer
 
@@ -86,3 +94,8 @@ class MLPShape:
 
     def __str__(self) -> str:
         return "-".join(map(str, self.hidden))
+
+
+def _check_heads(width: int, heads: int) -> None:
+    if heads < 1 or width % heads:
+        raise PaperkitError(f"The width must be a multiple of the number of heads, and they are {width} and {heads}.")

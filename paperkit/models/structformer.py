@@ -92,6 +92,17 @@ class Structformer(nn.Module):
 
     def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray, gates: Tensor | None = None) -> Tensor:
         """(B, outputs), from the events of B sessions with these lengths. `gates` are those of `EventTokens`."""
+        return self.head(self.encode(categories, numbers, lengths, gates, cls_only=True))
+
+    def encode(
+        self,
+        categories: Tensor,
+        numbers: Tensor,
+        lengths: np.ndarray,
+        gates: Tensor | None = None,
+        cls_only: bool = False,
+    ) -> Tensor:
+        """The last layer's output: (B + N, D) with each session's [CLS] before its events, or (B, D) at [CLS] alone."""
         device, lengths = numbers.device, lengths + 1
         rows = round_up(lengths.sum())
         position = np.pad(spans(np.zeros_like(lengths), lengths), (0, rows - lengths.sum()))
@@ -101,6 +112,6 @@ class Structformer(nn.Module):
         x = torch.where(position_of[:, None] == 0, self.cls, x) + self.positions(position_of)
         groups = LengthGroups.plan(lengths, rows, device)
         for layer in self.layers:
-            inputs = (x, groups, layer is self.layers[-1])
+            inputs = (x, groups, cls_only and layer is self.layers[-1])
             x = checkpoint(layer, *inputs, use_reentrant=False) if self.gradient_checkpointing else layer(*inputs)
-        return self.head(self.norm(x))
+        return self.norm(x if cls_only else x[: lengths.sum()])

@@ -7,6 +7,7 @@ optimiser step in training/loop.py. In an `Optimisation`, `rate` is the learning
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from paperkit.errors import listing, require
 from paperkit.events.log import EventLog
 from paperkit.events.simulator import Simulation
 from paperkit.models.configs import LongformerShape
@@ -46,7 +47,12 @@ class Player2Vec:
     def prepare(self, log: EventLog) -> Documents:
         return prepare_documents(log, self.validation, self.tune, values_per_field=self.values_per_field)
 
+    def specs(self, documents: Documents) -> list[RunSpec]:
+        """Those of Table 2."""
+        return [self.spec(documents, size, seed) for size in self.sizes for seed in self.seeds]
+
     def spec(self, documents: Documents, size: str, seed: int) -> RunSpec:
+        require(size in self.sizes, f"The recipe has no size {size!r}, only {listing(self.sizes)}.")
         shape = self.sizes[size]
         optimisation = self.optimisation
         if size in self.rates and prevails(self.rates[size], optimisation.rate):

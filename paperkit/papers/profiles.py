@@ -28,6 +28,7 @@ class Profile:
     tasks: Budget
     players: Budget
     sweeps: Sweeps = field(default_factory=Sweeps)
+    base: str = "laptop"  # the built-in profile that captions compare it with
 
 
 def _longformers(*sizes: tuple[int, int, int, int], span: int) -> dict[str, LongformerShape]:
@@ -164,15 +165,18 @@ SMOKE = Profile(
     sweeps=Sweeps(
         seeds=(0,), training=0.5, minutes=0.005, tuning=3, labels=(150,), noise=(0.0, 1.0), players=100, sessions=40
     ),
+    base="smoke",
 )
 
 _WHOLE = Budget(replace(_MONTH, players=10_000))
 _WIDE = Sweeps(labels=(100, 400, 1600, 6400), noise=(0.0, 0.1, 0.25, 0.5, 1.0), players=5000, sessions=5000)
-PAPER = Profile("paper", player2vec.PAPER, structformer.PAPER, tasks=_WHOLE, players=_WHOLE, sweeps=_WIDE)
+PAPER = Profile("paper", player2vec.PAPER, structformer.PAPER, tasks=_WHOLE, players=_WHOLE, sweeps=_WIDE, base="paper")
 PROFILES = {profile.name: profile for profile in (SMOKE, LAPTOP, PAPER)}
 
 
 def get_profile(name: str) -> Profile:
     if name not in PROFILES:
-        raise PaperkitError(f"There is no profile {name!r}. Choose one of {listing(PROFILES)}, as in PROFILE=laptop.")
+        raise PaperkitError(
+            f"There is no profile {name!r}. Choose one of {listing(PROFILES)}, as in PROFILE=laptop, or a .toml file."
+        )
     return PROFILES[name]

@@ -21,6 +21,7 @@ from paperkit.training.engagement import SessionCount
 from paperkit.training.spec import Optimisation, PresetInt, RunSpec, prevails
 
 TREES = "LightGBM"
+TASKS = ("binary", "multiclass", "regression")
 _FEWEST_SESSIONS = 20  # in validation; with fewer, one session moves accuracy by over five points
 
 
@@ -77,7 +78,13 @@ class BehaviorStructformer:
         return SessionCount(cuts=cuts, counting=self.counting, scored=self.scored)
 
     def models(self, task: str) -> list[str]:
-        return list(self.regressors) if task == "regression" and self.regressors else [TREES, *self.networks]
+        models = [TREES, *self.networks]
+        return [name for name in self.regressors or models if name in models] if task == "regression" else models
+
+    def specs(self, sessions: Sessions, task: str) -> list[RunSpec]:
+        """Those of a task's table."""
+        objective = self.objective(sessions, task)
+        return [self.spec(sessions, objective, model, seed) for model in self.models(task) for seed in self.seeds]
 
     def spec(self, sessions: Sessions, objective: SessionCount, model: str, seed: int) -> RunSpec:
         require(model in (TREES, *self.networks), f"The recipe has no model {model!r}, only {listing(self.networks)}.")

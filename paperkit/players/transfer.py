@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import polars as pl
-import torch
 
 from paperkit.analysis.estimates import Estimate, Population, Scored
 from paperkit.analysis.intervals import auroc
@@ -17,19 +16,15 @@ from paperkit.events.log import EventLog
 from paperkit.events.splits import split_players
 from paperkit.players.embedding.histories import Histories, prepare_histories
 from paperkit.players.embedding.measures import measures
-from paperkit.players.embedding.network import PlayerEncoder
 from paperkit.players.embedding.pretraining import with_two_events
 from paperkit.players.embedding.views import player_index
 from paperkit.players.encoders import HELD_OUT
-from paperkit.players.prediction.fine_tuning import FineTuned, fine_tune
-from paperkit.players.prediction.linear import ArcsinhScaler
 from paperkit.players.probes import clock_measures
 from paperkit.players.tasks import churn_task, later_habits
 from paperkit.tokenizers.arrays import TokenArrays
 
 LEAVES = "leaves"
 _FEWEST = 5  # labelled players on each side of a task: one a fold
-_EPOCHS = 12
 
 
 @dataclass(frozen=True)
@@ -88,20 +83,6 @@ class Transfer:
         is_enough = ((drawn == 0).cumsum() >= _FEWEST).all(axis=1) & ((drawn == 1).cumsum() >= _FEWEST).all(axis=1)
         return drawn[: max(count or len(drawn), 1 + int(is_enough.argmax()))]
 
-    def embed(self, encoder: PlayerEncoder) -> pd.DataFrame:
-        return pd.DataFrame(torch.cat(encoder.summarise(self._tokens), dim=1).cpu().numpy(), self._players)
-
-    def fine_tuned(self, encoder: PlayerEncoder, labels: pd.DataFrame, steps: int, seed: int) -> pd.DataFrame:
-        """The tested players' log-odds, from one copy of the encoder with an output for each column of `labels`."""
-        rows, clock = self._players.get_indexer(labels.index), self.clock.loc[self._players].to_numpy(np.float32)
-        extras, targets = ArcsinhScaler.fit(clock[rows])(clock), labels.reindex(self._players).to_numpy(np.float32)
-        torch.manual_seed(seed)
-        network = FineTuned(encoder, extras.shape[1], labels.shape[1]).to(encoder.lift.weight.device)
-        fine_tune(network, self._tokens, extras, targets, rows, steps, seed, _EPOCHS)
-        asked = player_index(self._tested_tokens)
-        outputs = network.predict(self._tested_tokens, extras[self._players.get_indexer(asked)])
-        return pd.DataFrame(outputs, asked, labels.columns)
-
     def score(self, seeds: Iterable[pd.DataFrame]) -> Estimate:
         """The mean AUROC over the tasks that each seed's frame has a column for."""
 
@@ -120,10 +101,6 @@ class Transfer:
     @cached_property
     def _tokens(self) -> TokenArrays:
         return TokenArrays.of(self.histories.tokenizer.encode(self._events))
-
-    @cached_property
-    def _tested_tokens(self) -> TokenArrays:
-        return TokenArrays.of(*map(self.histories.tokenizer.encode, self.history.select(self.tested).partitions()))
 
     @cached_property
     def _players(self) -> pd.Index:

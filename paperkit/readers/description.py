@@ -107,13 +107,19 @@ def advice(setting: str, value: str | bool = True) -> str:
     return f'set {setting} = "{value}" in a .toml description (--{flag} "{value}")'
 
 
-def load_description(path: Path) -> tuple[str, dict[str, Any]]:
-    """Where the file says that the log is, and its other settings, checked."""
+def read_toml(path: Path) -> dict[str, Any]:
+    """The settings in a user's file, without its `format`."""
     try:
         settings = tomllib.loads(path.read_text(encoding_of(path, "utf-8")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise PaperkitError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     store.check_format(settings.pop("format", store.FORMAT), path)
+    return settings
+
+
+def load_description(path: Path) -> tuple[str, dict[str, Any]]:
+    """Where the file says that the log is, and its other settings, checked."""
+    settings = read_toml(path)
     source = settings.pop("path", None)
     Description().updated(settings, f" in {path}")
     if not isinstance(source, str):

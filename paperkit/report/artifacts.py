@@ -1,7 +1,7 @@
 """One figure or table, saved in each of its formats and shown in the notebook."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,15 @@ class Artifact:
     folder: Path
     name: str
     source: str  # the data and the profile, in words
-    provenance: dict[str, str]
+    provenance: dict[str, Any]
+    for_runs: Callable[[list[Run]], "Artifact | None"] | None = None  # another place, if these runs do not belong here
 
     def figure(self, figure: Figure, numbers: pd.DataFrame, caption: str, runs: Iterable[Run] = ()) -> None:
         """A PNG and a PDF, with the plotted `numbers` as CSV."""
+        runs = list(runs)
+        if self.for_runs and (other := self.for_runs(runs)):
+            other.figure(figure, numbers, caption, runs)
+            return
         footer = textwrap.fill(drawable(self.source), int(17 * figure.get_figwidth()))
         figure.text(1, -0.04 / figure.get_figheight(), footer, ha="right", va="top", fontsize=6.5, color="0.4")
         for suffix, metadata in {".png": {}, ".pdf": {"CreationDate": None}}.items():  # no date, so a repeat is equal
@@ -44,6 +49,10 @@ class Artifact:
 
     def table(self, table: pd.DataFrame, caption: str, runs: Iterable[Run] = ()) -> None:
         """CSV with plain numbers, Markdown and LaTeX."""
+        runs = list(runs)
+        if self.for_runs and (other := self.for_runs(runs)):
+            other.table(table, caption, runs)
+            return
         markdown = f"{self._captioned(caption)}\n\n{as_markdown(table)}"
         latex = as_latex(table, f"{caption} {self.source}", self.name)
         cells = readable(table).to_dict("split", index=False)

@@ -15,6 +15,7 @@ _GROUPS = {
     "order": "Order noise",
     "explanations": "Explanations",
     "tasks": "Tasks from the log",
+    "yours": "Your model",
     "convergence": "Convergence",
     "players": "Your players",
 }

@@ -83,3 +83,10 @@ def test_a_missing_feature_gives_zeros_even_after_training(events):
     assert (item_and_score[2] == 0).all()
     assert (item_and_score[:2] != 0).all()
     assert (layer(*map(torch.zeros_like, batch)) == 0).all()
+
+
+def test_encode_gives_every_state_with_each_cls_before_its_events():
+    model, (categories, numbers, lengths) = case(TRANSFORMER, [3, 40, 1])
+    states = model.encode(categories, numbers, lengths)
+    torch.testing.assert_close(model.head(states[[0, 4, 45]]), model(categories, numbers, lengths))
+    torch.testing.assert_close(states[4:45], model.encode(categories[3:43], numbers[3:43], lengths[1:2]))

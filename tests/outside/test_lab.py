@@ -89,7 +89,8 @@ def test_a_notebook_is_changed_run_and_saved(study, server, page, tmp_path):
     choose(page, "Run", "runmenu:run-all")
     expect(notebook.locator(".jp-OutputArea", has_text="runs trained")).to_be_attached(timeout=300_000)
     expect(notebook.locator(".jp-OutputArea-output", has_text="player2vec, Table 2.")).to_be_attached(timeout=300_000)
-    figure = notebook.locator(".jp-RenderedImage img")
+    expect(notebook.locator(".jp-OutputArea-output", has_text="the order is")).to_be_attached(timeout=300_000)
+    figure = notebook.locator(".jp-RenderedImage img").last
     figure.scroll_into_view_if_needed()
     assert figure.evaluate("image => image.naturalWidth") > 500
     page.screenshot(path=tmp_path / "lab.png")

@@ -4,7 +4,6 @@ import pytest
 import paperkit as pk
 from paperkit.events.simulator import simulated_log
 from paperkit.papers.profiles import SMOKE
-from paperkit.players.encoders import StructuredEncoder
 from paperkit.players.transfer import Transfer
 
 
@@ -23,16 +22,6 @@ def test_a_few_labels_come_from_taught_players_and_have_both_sides(transfer):
     some = transfer.labelled(3, seed=0)
     assert len(some) < len(transfer.taught) and set(some.index) < set(transfer.taught)
     assert min((some == 0).sum().min(), (some == 1).sum().min()) == 5
-
-
-def test_one_network_learns_several_tasks_with_gaps_in_their_labels(played, truth):
-    transfer = Transfer.of(played)
-    labels = truth.assign(builds=truth["style"] == "builder", skilled=truth["skill"] > 50)[["builds", "skilled"]]
-    labels = labels.astype(float).reindex(transfer.labels.index)
-    shown = labels.loc[transfer.taught].mask(np.random.default_rng(0).random((len(transfer.taught), 2)) < 0.3)
-    encoder = StructuredEncoder.fit(transfer.known, transfer.histories, 0, 0.01).network
-    found = transfer.fine_tuned(encoder, shown, steps=40, seed=0)
-    assert ((found > 0) == labels.loc[found.index]).mean().min() > 0.8
 
 
 def test_a_predictor_attributes_its_score_to_the_planted_field(predictor, played, truth, tmp_path):

@@ -62,10 +62,6 @@ class _Supervised:
         encoder.norm.eval()  # its statistics are those of all players, labelled or not
         outputs = self.model(encoder.style(drawn), encoder.state(latest), self.extras[rows])
         targets = to_device(self.targets[rows], outputs.device)
-        if targets.ndim == 2:
-            known = targets.isfinite()
-            losses = F.binary_cross_entropy_with_logits(outputs, targets.nan_to_num().float(), reduction="none")
-            return (losses * known).sum()
         if targets.is_floating_point():
             return F.mse_loss(outputs[:, 0], targets.float(), reduction="sum")
         return F.cross_entropy(outputs, targets, reduction="sum")
@@ -81,10 +77,7 @@ def fine_tune(
     seed: int,
     epochs: int = 6,
 ) -> None:
-    """Train on these `rows` of the samples. Whole-number targets are classes.
-
-    Targets with a column a task train several yes-or-no tasks at once, and hold NaN where a player has no label.
-    """
+    """Train on these `rows` of the samples. Whole-number targets are classes."""
     batch = int(np.clip(_STEP_EVENTS / tokens.lengths.clip(max=_EVENTS).mean(), 32, max(32, min(256, len(rows) / 12))))
     settings = Optimisation(
         rate=3e-3, decay=0.05, batch=batch, epochs=epochs, most_steps=steps, warmup=0.1, cooldown=0.7, evaluations=1

@@ -10,7 +10,7 @@
 # ---
 
 # %% [markdown]
-# # 15. Is the budget enough?
+# # 16. Is the budget enough?
 #
 # **How much more would the models of notebooks 03 and 05 learn in four times as long?**
 #
@@ -34,9 +34,10 @@ from paperkit.study import Study
 from paperkit.training.runs import train_all
 
 # %% tags=["parameters"]
-data = os.environ.get("PAPERKIT_DATA", "simulated")  # or a log's path, or a public log's name
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke, laptop or paper
-settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/Berlin"}
+# For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
+data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]
 # ## Each family, twice
@@ -46,7 +47,7 @@ settings = {}  # for read_events, such as {"player": "uid", "timezone": "Europe/
 # are given the fields, as in notebook 06.
 
 # %%
-study = Study(data, profile, settings, notebook="15_convergence")
+study = Study(data, profile, settings, notebook="16_convergence")
 text, structured = study.profile.player2vec, study.profile.structformer
 documents, sessions = text.prepare(study.log("player2vec")), structured.prepare(study.log("structformer"))
 specs = [text.spec(documents, size, seed=0) for size in list(text.sizes)[:2]]
@@ -68,7 +69,8 @@ pairs = list(zip(runs[: len(specs)], runs[len(specs) :], strict=True))
 # %% [markdown]
 # ## What the longer runs gain
 #
-# The last column is what notebook 06 can see without a longer run. It marks a verdict as still improving by that.
+# The gain is how far the validation loss falls with the longer run. The last column, the late gain, is how far the loss
+# fell in the last fifth of the shorter run. Notebook 06 uses that as a cheap sign that a model is still improving.
 
 
 # %%
@@ -90,8 +92,9 @@ for pair in pairs:
     with suppress(Unsupported):  # too few validation players or tokens to score it
         rows.append(row(*pair))
 
-# %%
-with study.artifact("convergence_gains", "player2vec", "structformer") as artifact:
+# %% jupyter={"source_hidden": true}
+# The table of gains
+with study.artifact("convergence_gains", text, structured) as artifact:
     require(rows, "The log has too few validation players to score any model.")
     caption = (
         "Validation cross-entropy with the profile's budget and with four times that: on masked tokens for player2vec, "
@@ -100,8 +103,12 @@ with study.artifact("convergence_gains", "player2vec", "structformer") as artifa
     )
     artifact.table(pd.DataFrame(rows), caption, runs)
 
-# %%
-with study.artifact("convergence_curves", "player2vec", "structformer") as artifact:
+# %% [markdown]
+# Each curve drops at its end because the learning rate cools down there, so compare the two ends.
+
+# %% jupyter={"source_hidden": true}
+# Draw the curves
+with study.artifact("convergence_curves", text, structured) as artifact:
     networks = [pair for pair in pairs if pair[0].spec.optimisation]
     history = pd.concat(
         curves([run])[["model", "step", "val_loss"]].assign(budget=budget)
