@@ -94,7 +94,7 @@ with study.artifact("player2vec_fig1") as artifact:
     kinds = [kind for kind in palette if kind in set(strip["colour_by"])]
     by_kind = {"hue": "colour_by", "style": "colour_by", "hue_order": kinds, "style_order": kinds}
     sns.scatterplot(x="place", y="session", data=strip, palette=palette, s=170, ax=top, **by_kind)
-    top.legend(top.get_legend_handles_labels()[0], [shorten(k, 24) for k in kinds], loc=(1.01, 0), markerscale=0.7)
+    top.legend(top.get_lines()[-len(kinds) :], [shorten(k, 24) for k in kinds], loc=(1.01, 0), markerscale=0.7)
     spans = sessions.filter(pl.col("player") == player).head(3)
     labels = [f"Session {s + 1}\n{start:%d %b %H:%M}\n{counted(n, 'event')}" for _, s, start, _, n in spans.rows()]
     top.set_yticks(range(spans.height), labels)

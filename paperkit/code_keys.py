@@ -260,6 +260,7 @@ def _describe(value: Any, module: str, depth: int = 0) -> Any:
             return f"{home}.{name}"  # imported, and still what its own module holds
         if isinstance(value, type):
             members = {k: v for k, v in vars(value).items() if not k.startswith("__") or isinstance(v, FunctionType)}
+            members.pop("_backward_cls", None)  # torch numbers it anew each time that it defines an autograd function
             return each([[base.__qualname__ for base in value.__bases__], members])
         return [_instructions(value.__code__), *each([value.__defaults__, value.__kwdefaults__, _read_by(value)])]
     if is_dataclass(value):

@@ -132,7 +132,7 @@ class _FineTuning:
         for place, task in enumerate(labels):
             probe = self._probe(scaled, labels[task].dropna())
             model.head.weight.data[place] = torch.tensor(probe.coef_[0])
-            model.head.bias.data[place] = probe.intercept_[0]
+            model.head.bias.data[place] = probe.intercept_.item()
         model.to(pick_device())
 
     def _probe(self, features: pd.DataFrame, known: pd.Series) -> LogisticRegression:

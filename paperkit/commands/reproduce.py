@@ -117,9 +117,10 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
             # As in JupyterLab, a notebook can import the modules beside it.
             beside = f"--IPKernelApp.exec_lines=__import__('sys').path.append({str(source.parent)!r})"
             config = Config({"KernelManager": private, "NotebookClient": {"extra_arguments": [beside]}})
+            path = str(partial).replace("{", "{{").replace("}", "}}")  # papermill takes it for a template
             # The kernel's stderr carries the training progress to the terminal.
             papermill.execute_notebook(
-                partial, partial, parameters, progress_bar=False, stderr_file=sys.stderr, config=config
+                path, path, parameters, progress_bar=False, stderr_file=sys.stderr, config=config
             )
     except papermill.PapermillExecutionError as error:
         if error.ename in (kind.__name__ for kind in (PaperkitError, SettingError, ColumnError, Unsupported)):

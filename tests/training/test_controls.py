@@ -39,10 +39,10 @@ def test_jittered_text_keeps_each_event_whole_with_its_masks(documents):
     moved = jitter_events(text, 3, np.random.default_rng(0))
 
     def sentences(t):
-        tokens = np.column_stack([owners_of(t.lengths), t.truth, t.shown, t.chosen])
+        tokens = np.column_stack([owners_of(t.lengths), t.original, t.input_ids, t.mask])
         return Counter(part.tobytes() for part in np.split(tokens, np.flatnonzero(t.roles == Role.EVENT)))
 
-    assert sentences(moved) == sentences(text) and (moved.truth != text.original).mean() > 0.2
+    assert sentences(moved) == sentences(text) and (moved.original != text.original).mean() > 0.2
 
 
 @pytest.mark.parametrize(("change", "scores_differ"), [({"jitter": 3.0}, False), ({"shuffled": True}, True)])

@@ -92,3 +92,14 @@ def test_a_length_of_training_that_the_user_sets_is_kept(profile):
         assert replace(preset, epochs=50).steps(samples=100 * step) == 5000
         assert replace(preset, epochs=2, most_steps=2000).steps(samples=3 * step) == 6
     assert SMOKE.structformer.optimisation.steps(samples=10**6) == 9
+
+
+def test_every_module_as_imported_is_taken_for_its_file():
+    code = """
+import pkgutil, paperkit
+from paperkit.code_keys import Code
+names = tuple(name for _, name, _ in pkgutil.walk_packages(paperkit.__path__, "paperkit.") if "__" not in name)
+list(map(__import__, names))
+assert len(names) > 100 and Code(names).key() == Code(names).key_on_disk()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
