@@ -59,6 +59,7 @@ settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Eur
 # A **study** is a data set and a profile, and a **profile** says how large the models are and how long they train. It
 # holds a **recipe** for each paper. `prepare` splits the players, and turns each one's events into a document of token
 # ids. There are three splits: `fit` trains the weights, `tune` chooses the checkpoint, and `validation` is only scored.
+# In the text below, `[SEP]` ends an event, and a word such as `47..68` is a bin of numbers.
 
 # %%
 study = Study(data, profile, settings, notebook="03_player2vec")
@@ -388,9 +389,9 @@ def attention_weights(depth):
 first, last = attention_weights(0), attention_weights(len(layers) - 1)
 
 # %% [markdown]
-# Each row below shows where one token looks. A stripe beside the diagonal is a head that reads a fixed neighbour, as
-# mimetic initialisation sets the first layer up to do. A dark cell far from the diagonal is a token that fetches
-# something from another event.
+# Each row below shows where one token looks, and the grey line marks the token itself. A stripe beside that line is a
+# head that reads a fixed neighbour, as mimetic initialisation sets the first layer up to do. A dark cell far from it is
+# a token that fetches something from another event, as a level would from the event before.
 
 # %% jupyter={"source_hidden": true}
 # Draw one head of the first layer, and the head of the last layer that looks furthest
@@ -401,6 +402,7 @@ labels = spell(text[:32])
 panels = {"Layer 1, head 1": first[0], f"Layer {len(layers)}, head {head + 1}": last[head]}
 for ax, (title, weights) in zip(axes, panels.items(), strict=False):
     image = ax.imshow(weights[1:32, :32], cmap="Blues", vmin=0, vmax=1)
+    ax.axline((1, 0), slope=1, color="0.5", linewidth=0.6)
     ax.set(title=title, xlabel="Attends to this token")
     ax.set_xticks(range(len(labels)), labels, rotation=90, fontsize=7)
     ax.set_yticks(range(len(labels) - 1), labels[1:], fontsize=7)

@@ -245,9 +245,10 @@ with study.artifact("player2vec_fig4", recipe) as artifact:
 # %% [markdown]
 # ## The players behind the points
 #
-# A map is easier to trust when you have seen some histories. From each of the four largest clusters we take the player
+# A map is easier to judge when you have seen some histories. From each of the four largest clusters we take the player
 # nearest its centre, and that player's nearest neighbour on the map. Each row shows one player's latest events, with a
-# gap between sessions. Neighbours should look more alike than players from different clusters.
+# gap between sessions. Do two neighbours look more alike than two players from different clusters? If not, the map is
+# sorted by something that these rows hide, such as a field's value, and the names in Figure 4 hint at what.
 
 # %%
 examples = {}
