@@ -185,7 +185,8 @@ model
 
 # %%
 tokens, tokenizer = sessions.tokens, sessions.tokenizer
-one = (training["length"].astype(int) - 8).abs().idxmin()
+openers = pd.Series(tokens["categories"][tokens.offsets[:-1], 0])  # an unusual one is a sign of order noise
+one = ((training["length"].astype(int) - 8).abs() + (openers != openers.mode()[0])).idxmin()
 n = min(int(tokens.lengths[one]), shape.positions - 1)
 categories, numbers = (torch.tensor(tokens[name][tokens.offsets[one] :][:n]) for name in ("categories", "numbers"))
 event_names = ["(rare)", *tokenizer.categorical[0].values]  # the event's type is the first categorical feature

@@ -355,8 +355,9 @@ with study.artifact("pretraining_pooling", "tasks") as artifact:
 #
 # - **From scratch:** the encoder starts with random weights, and learns from the labels alone.
 # - **Frozen:** the pretrained encoder stays as it is, under a linear probe.
-# - **Fine-tuned, one task:** the pretrained encoder goes on training on the labels, with a copy for each task.
-# - **Fine-tuned, all tasks:** one copy learns all the tasks at once, as does the one from scratch.
+# - **Fine-tuned, all tasks:** the pretrained encoder goes on training on the labels of all the tasks at once, as does
+#   the one from scratch. Its head starts as a linear probe, and a fifth of the labels choose the checkpoint.
+# - **Fine-tuned, one task:** the same, with a copy for each task. Text costs far more, so only Structformer gets this.
 #
 # Both encoders are pretrained by masking. The supervised baseline is a blend of linear, kernel and tree models on
 # **aggregates**, such as counts and means. The encoders see no calendar, so every method also gets each player's
@@ -374,9 +375,9 @@ def tuned(run, count, trained=True, together=True):
 METHODS = {
     "From scratch": partial(tuned, trained=False),
     "Frozen": lambda run, count: probed(frozen(run).join(transfer().clock), count, run.spec.seed),
-    "Fine-tuned, one task": partial(tuned, together=False),
     "Fine-tuned, all tasks": tuned,
     "Aggregates": lambda run, count: on_aggregates(count, run.spec.seed),
+    "Fine-tuned, one task": partial(tuned, together=False),
 }
 
 
@@ -396,7 +397,8 @@ def on_aggregates(count, seed):
 def with_labels(name, count):
     """A row for each method."""
     runs, rows = pretrained()[MASKED] if name == "Structformer" else language_models(), []
-    scores = {method: transfer().score([how(run, count) for run in runs]) for method, how in METHODS.items()}
+    methods = {method: how for method, how in METHODS.items() if name == "Structformer" or "one task" not in method}
+    scores = {method: transfer().score([how(run, count) for run in runs]) for method, how in methods.items()}
     for method, score in scores.items():
         gain = {} if method == "From scratch" else (score - scores["From scratch"]).columns("gain")
         rows.append({"encoder": name, "method": method, "labels": count, **score.columns("auroc"), **gain})

@@ -96,8 +96,12 @@ class RecentPlay:
         A label may be NaN. `extras` are counts and lengths of time by player, which join the pooled vector.
         """
         task = _FineTuning(self, deepcopy(encoder), labels, np.log1p(extras.clip(lower=0)), seed)
+        start, start_loss = deepcopy(task.model.state_dict()), task.score("tune", None)["loss"]
         with threads(1):
-            Loop(task, replace(_TUNING, most_steps=steps), pick_device(), torch.float32).run(seed, lambda share: None)
+            loop = Loop(task, replace(_TUNING, most_steps=steps), pick_device(), torch.float32)
+            curve = loop.run(seed, lambda share: None)["curve"]
+        if not any(point["tune_loss"] < start_loss for point in curve):  # the first weights are a checkpoint too
+            task.model.load_state_dict(start)
         return pd.DataFrame(task.predict(asked).cpu().numpy(), asked, labels.columns)
 
 
