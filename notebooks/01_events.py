@@ -15,6 +15,14 @@
 # **What does a game's event log look like?** Both papers start from one: a row for everything that a player does,
 # with fields that differ from event to event.
 #
+# - Wang and others, *player2vec: A Language Modeling Approach to Understand Player Behavior in Games*
+#   ([arXiv:2404.04234](https://arxiv.org/abs/2404.04234)). Notebooks 02 to 04 follow it.
+# - Smirnov and Polisi, *Behavior Structformer: Learning Players Representations with Structured Tokenization*.
+#   Notebooks 02 and 05 follow it.
+#
+# Notebook 06 tests both papers' claims, and 11 to 16 go beyond them. Each runs alone. Each has two files, `.ipynb` and
+# `.py`: edit either, and `make` runs your edit. JupyterLab keeps the two in step.
+#
 # Follows player2vec §3.1. Writes its Figures 1 and 2. Takes under a minute at the `laptop` profile.
 
 # %%
@@ -45,6 +53,11 @@ settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Eur
 # are private, so the default data comes from our simulator of a mobile puzzle game. The cell above says how to use
 # yours.
 #
+# The simulator gives each player a **persona**, a hidden style of play. It also ties how long they stay to their
+# events' counts, values and order, so there is something to find. It makes a population for each paper, since their
+# logs differ: fewer players with many sessions here, and many players with a few each for Structformer. A real log
+# serves both.
+#
 # A log has a row for each event, with a player, a time, the event's type, and that type's fields. Displaying it shows
 # what was read. Every row of the source is either kept or counted under a reason, and every field gets a kind. Numbers,
 # categories and lists reach the models. A second clock, such as the phone's own, is kept only to check the order.
@@ -59,8 +72,8 @@ log
 # ## Sessions
 #
 # Both papers group events into **sessions**, or sittings. A session ends when a player has been inactive for 15
-# minutes, or for the `session_gap` setting. To look at some, we pick a player with about three sessions of about 16
-# events.
+# minutes, or as `settings = {"session_gap": "30m"}` says for a log of yours. To look at some, we pick a player with
+# about three sessions of about 16 events.
 
 # %%
 sessions = log.sessions()
@@ -162,7 +175,8 @@ with study.artifact("player2vec_fig2") as artifact:
 #
 # A phone that is offline sends its events late, out of order or with no time. Both papers' models read events in order,
 # so this is noise in their input. The paper keeps it, and so do we. Where a log has a second clock, we can measure how
-# often that disagrees about the order of two neighbouring events. Notebook 12 measures what the noise costs.
+# often that disagrees about the order of two neighbouring events. (The summary at the top counted something else: rows
+# of the file that are not sorted by its own time.) Notebook 12 measures what the noise costs.
 
 # %%
 disorder = clock_disorder(log)

@@ -75,10 +75,11 @@ best = windows.sort((pl.col("kept") - (3 if description.events else 4)).abs(), -
 raw = log.raw_sample().filter(pl.col("row").is_in(best["row"][0].implode()))
 
 # %% [markdown]
-# 1. **Retain relevant events.** A description file lists them; without one, all stay.
+# 1. **Retain relevant events.** An optional `.toml` file that describes the log lists them. Otherwise all stay.
 # 2. **Drop uninformative fields,** such as the device's internals.
-# 3. **Convert values.** Identifiers become words from a curated dictionary, and numbers become quantile bins.
-# 4. **Group** by player and session, **and sort** by time.
+# 3. **Convert values.** Ids become words where that file names them, as `101` becomes `hammer`. Numbers become
+#    quantile bins: `47..68` is one word, for a range that holds about a sixteenth of the values.
+# 4. **Group** by player and session, **and sort** by time. The text gets no mark between sessions.
 # 5. **Join** the events into one document. The player's id stays out of it, or it would enter the embedding.
 
 # %%
@@ -152,11 +153,18 @@ pd.DataFrame({"word": encoding.tokens, "id": encoding.ids}).head(12).T
 # $A \in \mathbb{R}^{n \times m}$, with $m = c\,k_{cat} + k_{num}$. One linear map gives the tokens:
 #
 # $$T = A\,W \in \mathbb{R}^{n \times d}$$
+#
+# We depart from the paper in two ways. Each number is put on a log scale and standardised, so that a score in the
+# thousands cannot drown the rest. And one numerical feature is ours: the seconds since the session's previous event.
+# From here on, simulated data comes from Structformer's own population.
 
 # %%
 recipe = study.profile.structformer
 sessions = recipe.prepare(study.log("structformer"))
-structured, shape = sessions.tokenizer, next(iter(recipe.networks.values()))
+structured, shape = (
+    sessions.tokenizer,
+    recipe.networks.get("Structformer-Small") or next(iter(recipe.networks.values())),
+)
 torch.manual_seed(0)
 layer = EventTokens(features_of(structured), shape.category_width, shape.width).requires_grad_(False)
 

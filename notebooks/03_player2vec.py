@@ -80,8 +80,9 @@ print(*spell(tokens["ids"][:40]), "…")
 #
 # In a standard Transformer every token attends to every other, so $T$ tokens cost $T^2$. A player's document has
 # thousands. The paper therefore uses a **Longformer**, in which a token attends only to a **sliding window** of $w$
-# neighbours, half on each side. That costs $T w$. One token, `[CLS]`, has **global attention**: it attends to all the
-# others and they to it, which gives distant tokens a path to each other. Stacked layers widen the reach too.
+# neighbours, half on each side. That costs $T w$. One extra token at the start, `[CLS]` (for "classification"), has
+# **global attention**: it attends to all the others and they to it, which gives distant tokens a path to each other.
+# Stacked layers widen the reach too.
 
 
 # %%
@@ -125,7 +126,7 @@ chosen = np.arange(min(adamw.batch, task.samples))
 batch = mask_blocks(documents, task.blocks[chosen], share=lesson.objective.share, seed=(0, 1))  # seed 0, first epoch
 shown, truth = batch.input_ids[batch.mask], batch.original[batch.mask]
 fate = pd.Series(np.select([shown == MASK, shown != truth], ["[MASK]", "random word"], "unchanged"))
-print(f"{len(truth):,} of {len(batch.mask):,} tokens are chosen. The separator [SEP] never is.")
+print(f"{len(truth):,} tokens are chosen, of {np.sum(batch.roles != Role.SEPARATOR):,} that are not [SEP].")
 print(*(f"{name}: {share:.0%}" for name, share in fate.value_counts(normalize=True).items()), sep=", ")
 pd.DataFrame({"the model sees": spell(shown), "it must say": spell(truth)}).groupby(fate).head(3)
 
@@ -180,7 +181,8 @@ print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
 #
 # The `paper` profile trains just so, for days on a GPU. The smaller profiles have minutes. A small model trained that
 # way would spend them on two plateaus: first it always guesses the commonest word, and then it knows which field comes
-# next but cannot copy a value from a neighbouring event. So those profiles depart from the paper in three ways:
+# next but cannot copy a value from a neighbouring event. So besides shrinking the models, those profiles make three
+# changes:
 #
 # - **Narrow windows in the first layers,** so that a token has few neighbours to choose among.
 # - **Mimetic initialisation.** The first weights imitate those of trained Transformers: each head of the first layer
@@ -188,11 +190,13 @@ print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
 # - **The Muon optimiser** for the hidden weight matrices. It orthogonalises each update, so that rare patterns are
 #   learnt along with common ones. AdamW trains the other weights.
 #
-# Every size gets the same number of steps and tokens. These are the settings of the largest. `rate` is the peak
-# learning rate and `decay` the weight decay; `warmup` and `cooldown` are shares of the steps.
+# Every size gets the same number of steps and tokens. `rate` is the peak learning rate and `decay` the weight decay.
+# The rate rises over the first `warmup` share of the steps, and falls to zero over the last `cooldown` share. Training
+# ends after `epochs` passes over the data or `most_steps` steps of `batch` blocks, whichever comes first.
 
 # %%
-pd.Series(vars(recipe.spec(documents, recipe.largest, seed=0).optimisation), name=recipe.largest).to_frame()
+SHOWN = ["optimiser", "rate", "decay", "warmup", "cooldown", "batch", "epochs", "most_steps"]
+pd.DataFrame({size: vars(recipe.spec(documents, size, seed=0).optimisation) for size in recipe.sizes}).T[SHOWN]
 
 # %% [markdown]
 # We make a spec for each size and seed. `train_all` returns a finished **run** for each. Runs are stored on disk under
@@ -298,9 +302,9 @@ with study.artifact("player2vec_table2", recipe) as artifact:
 # %% [markdown]
 # ## What the model can know, and what it cannot
 #
-# No model can reach 100%. Some values follow from their context: a round ends on the level at which it started. Others
-# are mostly chance, like the exact score. To tell them apart we take the largest model's accuracy for each field, and
-# compare it with always guessing that field's commonest value.
+# No model can reach 100%. Some values follow from their context: the level is that of the rounds before and after.
+# Others are mostly chance, like the exact score. To tell them apart we take the largest model's accuracy for each
+# field, and compare it with always guessing that field's commonest value.
 
 # %%
 run = firsts[recipe.largest]
@@ -333,7 +337,7 @@ def top_guesses(model, row):
 
 
 # %%
-contrast = {"Can know": fields["gain"].idxmax(), "Cannot know": fields["model"].idxmin()} if len(fields) else {}
+contrast = {"Can know": fields["gain"].idxmax(), "Cannot know exactly": fields["model"].idxmin()} if len(fields) else {}
 for verdict, field in contrast.items():
     print(f"{verdict}: {field}, right {fields.loc[field, 'model']:.0%} of the time\n")
     for row, word in values[values["field"] == field].head(3)[["row", "word"]].to_numpy():
@@ -342,8 +346,9 @@ for verdict, field in contrast.items():
         print(f"    after:  {top_guesses(trained, row)}\n")
 
 # %% [markdown]
-# Where a value cannot be known, a good model spreads its probability over the likely ones, and its first guess is
-# usually wrong. That is no fault, and it is why cross-entropy judges a model better than accuracy does.
+# Where the context only narrows a value down, a good model spreads its probability over the likely ones, and its first
+# guess is usually wrong. Where the gain above is near zero, the context tells it nothing at all. That is no fault, and
+# it is why cross-entropy judges a model better than accuracy does.
 #
 # ## What a head attends to
 #
@@ -432,10 +437,11 @@ else:
 # ## Things to try
 #
 # **1. Another width and learning rate.** `with_settings` changes the profile by the settings' paths. Paste this into a
-# new cell. It trains one small model.
+# new cell. It trains one small model. (`rates` sets one model's learning rate, and `optimisation.rate` would set that
+# of all.)
 #
 # ```python
-# changes = {"player2vec.sizes.player2vec-small.width": 64, "player2vec.optimisation.rate": 0.002}
+# changes = {"player2vec.sizes.player2vec-small.width": 64, "player2vec.rates.player2vec-small": 0.002}
 # mine = study.with_settings(changes).profile.player2vec
 # wider = train_all([mine.spec(documents, "player2vec-small", seed=0)])
 # final_metrics([firsts["player2vec-small"], *wider])

@@ -175,7 +175,8 @@ if has_clusters:
 # ## What the clusters do
 #
 # The model never saw a summary of any player. We now compute some (activity, shares of events, means of fields), rank
-# the players on each, and name a cluster after the two measures on which it lies furthest from the middle.
+# the players on each, and name a cluster after the two measures on which its mean rank lies furthest from the middle.
+# Two clusters can get the same name, and the table's means then show how they differ.
 
 # %% jupyter={"source_hidden": true}
 # The table of clusters
@@ -306,8 +307,9 @@ if has_clusters:
 # %% [markdown]
 # ## The same players, pooled in other ways
 #
-# The simulator knows each player's persona, so there the colours are the truth. On a real log they are each map's own
-# clusters. A good embedding keeps each colour together.
+# The simulator gives each player a **persona**: a hidden style of play, such as how much they spend or socialise. The
+# personas are named after the segments in the paper. The models never see them, so there the colours are the truth. On
+# a real log they are each map's own clusters. A good embedding keeps each colour together.
 
 # %%
 truth = study.truth("player2vec")
@@ -338,8 +340,9 @@ with study.artifact("player2vec_poolings", recipe) as artifact:
 # ## Controls
 #
 # t-SNE draws islands even in noise, so a tidy map proves little. We also cluster the principal components themselves.
-# The silhouette runs from −1 to 1, with 0 for no separation. Where personas are known we add the adjusted Rand index
-# (ARI), which is 0 for chance agreement and 1 for perfect.
+# The **silhouette** compares a player's distance to their own cluster with that to the next nearest. It runs from −1 to
+# 1, with 0 for no separation. Where personas are known we add the adjusted Rand index (ARI), which is 0 for chance
+# agreement and 1 for perfect.
 #
 # Clusters show only what dominates a vector. A **linear probe** shows what else is in it: a logistic regression learns
 # the personas from four fifths of the players, and is scored on the rest, in turn.
@@ -431,10 +434,12 @@ if has_clusters:
         f"{ours['map_silhouette']:.2f} on the map and {ours['same_clusters_in_PCA_space']:.2f} in PCA space.",
     )
     for column in controls.columns.intersection(list(SCORES)):
-        maximum, _, mean, untrained, counts, described = controls[column]
+        maximum, random, mean, untrained, counts, described = controls[column]
         study.say(
             f"{SCORES[column]}: {maximum:.2f} with max pooling and {mean:.2f} with the event mean, for which an",
             f"untrained encoder has {untrained:.2f}. Event counts have {counts:.2f}, and the measures {described:.2f}.",
+            f"So here the paper's embedding {'beats' if maximum > max(random, counts) else 'does not beat'}",
+            "both its untrained encoder and plain counts.",
         )
 else:
     study.say(why_not)

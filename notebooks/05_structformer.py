@@ -15,8 +15,9 @@
 # **Does one session tell how much a player plays, and do its fields and order help?**
 #
 # Behavior Structformer is a supervised model. It reads one session as a sequence of dense tokens, one an event
-# (notebook 02), and predicts how many sessions that player has in all. The paper compares it with two simpler models:
-# an MLP that cannot see the order of the events, and gradient-boosted trees (LightGBM) that see only their counts.
+# (notebook 02), and predicts that player's **engagement**: how many sessions they have in all. The paper compares it
+# with two simpler models: an MLP that cannot see the order of the events, and gradient-boosted trees (LightGBM) that
+# see only their counts.
 #
 # We make the labels, take one session through the model by hand, and take one training step. Then we train every model.
 #
@@ -77,9 +78,10 @@ samples.groupby("split").agg(players=("player", "nunique"), sessions=("player", 
 
 # %% [markdown]
 # The paper has three tasks. The binary one asks whether the count is above its median, the multi-class one asks for its
-# quartile, and regression asks for the count itself. Busy players own most of the sessions, so a median over *players*
-# would put most samples in the high class. We take the quantiles over training *sessions*. Counts are whole numbers, so
-# the classes are never exactly equal, and two cuts that tie merge their classes.
+# quartile, and regression, whose results it does not print, asks for the count itself. Busy players own most of the
+# sessions, so a median over *players* would put most samples in the high class. We take the quantiles over training
+# *sessions*. Counts are whole numbers, so the classes are never exactly equal, and two cuts that tie merge their
+# classes.
 
 # %%
 training = samples[samples["split"] != "validation"]
@@ -233,8 +235,8 @@ print(f"X0 {tuple(X0.shape)}")
 
 # %% [markdown]
 # **The layers** are those of the original Transformer. In self-attention each token reads a weighted mean of all the
-# tokens' values, in each of $H$ heads. A feed-forward network then works on each token alone. Each of the two is added
-# to its input and normalised:
+# tokens' values, in each of $H$ heads. A feed-forward network then works on each token alone. The heads' outputs are
+# joined before $W_O$. Each of the two parts is added to its input and normalised:
 #
 # $$X' = \operatorname{LayerNorm}\big(X + \operatorname{softmax}(Q K^\top / \sqrt{d / H})\,V\,W_O\big)$$
 #
@@ -271,7 +273,8 @@ seen[seen > 0].to_frame().T
 # %% [markdown]
 # **The MLP** has the same tokenizer as the Structformer, but averages the tokens into one vector before its hidden
 # layers. So it sees the fields, and not the order. Nor does it see the length, since a session played twice over has
-# the same mean. We test both claims by measuring how far each untrained network's output moves.
+# the same mean. (A trace of order stays in one feature, the seconds since the previous event.) We test both claims by
+# measuring how far each untrained network's output moves.
 
 # %%
 torch.manual_seed(0)
@@ -347,7 +350,7 @@ print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
 # ## Training every model
 #
 # The recipe has the paper's three MLPs and five Structformers. The smaller profiles keep their depths and shrink their
-# widths, as Table 1 shows.
+# widths, as Table 1 shows. The *backbone* is all of a network but its embedding tables.
 
 
 # %% jupyter={"source_hidden": true}
@@ -371,13 +374,20 @@ with study.artifact("structformer_table1", recipe) as artifact:
     artifact.table(study.beside_paper(table, "structformer_table1"), caption)
 
 # %% [markdown]
+# At the `paper` profile, every network trains as above, and the learning rate is cut when the `tune` loss stalls. The
+# smaller profiles have minutes, so they use notebook 03's optimiser (Muon, with warm-up and cool-down), and initialise
+# the position embeddings as sinusoids, without which order is learnt last or never. They also give each family the
+# learning rate and batch size that suit it. LightGBM gets a random search instead, in which a *trial* is one set of
+# hyperparameters.
+
+# %%
+optimisations = {name: vars(recipe.spec(sessions, two_classes, name, seed=0).optimisation) for name in recipe.networks}
+pd.DataFrame(optimisations).T[["optimiser", "rate", "batch", "epochs", "most_steps"]]
+
+# %% [markdown]
 # We make a spec for each task, model and seed. `train_all` returns a finished **run** for each. Runs are stored on disk
-# under a hash of their spec, so it trains only those that it has not seen.
-#
-# At the `paper` profile, networks train as above, and the learning rate is cut when the `tune` loss stalls. The smaller
-# profiles have minutes, so they use notebook 03's optimiser (Muon, with warm-up and cool-down), and initialise the
-# position embeddings as sinusoids, without which order is learnt last or never. Each network keeps the checkpoint with
-# the lowest `tune` loss. A log that cannot support a task skips it, and its tables and figures say why.
+# under a hash of their spec, so it trains only those that it has not seen. Each network keeps the checkpoint with the
+# lowest `tune` loss. A log that cannot support a task skips it, and its tables and figures say why.
 
 # %%
 specs, skipped = {}, {}
@@ -396,7 +406,11 @@ runs = {name: train_all(group) for name, group in specs.items()}
 #
 # Each table opens with a baseline that ignores the session and always gives the same answer. F1, precision and recall
 # are averaged over the classes (macro averages), and both losses come from the kept checkpoint. Read the gaps between
-# the three families first, and then ask whether size matters within one.
+# the three families first, and then ask whether size matters within one. The paper's columns are as it prints them,
+# with deviations rounded to one decimal.
+#
+# On simulated data this is no replication. The simulator plants signal in counts, in field values and in order, so it
+# shapes the ranking. It was never fitted to the paper's numbers, and a score that lands near one is chance.
 
 
 # %% jupyter={"source_hidden": true}
@@ -517,10 +531,11 @@ else:
 # ## Things to try
 #
 # **1. Another width and learning rate.** `with_settings` changes the profile by the settings' paths. Paste this into a
-# new cell. It trains one small model.
+# new cell. It trains one small model. (`rates` sets one model's learning rate, and `optimisation.rate` would set that
+# of all.)
 #
 # ```python
-# changes = {"structformer.networks.Structformer-Small.width": 48, "structformer.optimisation.rate": 0.002}
+# changes = {"structformer.networks.Structformer-Small.width": 48, "structformer.rates.Structformer-Small": 0.002}
 # both = (recipe, study.with_settings(changes).profile.structformer)
 # binary_task = recipe.objective(sessions, "binary")
 # final_metrics(train_all(each.spec(sessions, binary_task, "Structformer-Small", seed=0) for each in both))
@@ -540,6 +555,17 @@ else:
 #
 # ```python
 # study.side_by_side("structformer_table2", profile)
+# ```
+#
+# To keep such changes, put them in a file such as `mine.toml` beside the Makefile. Set `profile = "mine.toml"` here, or
+# run `make reproduce PROFILE=mine.toml`. `study.profile` shows every setting.
+#
+# ```toml
+# base = "laptop"
+#
+# [structformer]
+# networks.Structformer-Small.width = 48
+# rates.Structformer-Small = 0.002
 # ```
 #
 # **3. Your own architecture.** Notebook 15 writes a GRU in a cell, and puts it in Table 2.

@@ -71,6 +71,9 @@ settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Eur
 # the other, and is otherwise **inconclusive**. If either model's loss fell by more in the last fifth of training than
 # the two differ, the row also says **still improving**: with longer training, the verdict might change.
 #
+# Some rows are controls of ours for the section that they name, and no sentence of the paper: those on the event mean,
+# the split by session, the later sessions and trees with fields.
+#
 # Each `with claims.test(...)` block below adds one row to the table at the end, and shows nothing itself.
 
 # %%
@@ -464,7 +467,10 @@ with study.artifact("claims_sessions", recipe) as artifact:
 table = claims.table()
 assert len(table) >= 15 and set(table["verdict"]) <= set(VERDICTS)
 with study.artifact("claims", text, recipe) as artifact:
-    planted = " The simulator plants the shapes of its log, its surplus fields and its disorder." * study.is_simulated
+    planted = study.is_simulated * (
+        " The simulator plants the shapes of its log, its surplus fields, its disorder, the personas, and signal of "
+        "engagement in counts, fields and order."
+    )
     caption = (
         "Each claim in our words, tested on this data and at this profile's model sizes, which says nothing about the "
         f"authors' own runs. Intervals are 95%, over players and seeds: {len(text.seeds)} for player2vec, and "

@@ -36,7 +36,8 @@ from torch.nn import functional as F
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 from transformers.utils.logging import disable_progress_bar
 
-from paperkit.analysis.metrics import final_metrics, late_gain, model_sizes, over_seeds
+from paperkit.analysis.baselines import constant_baseline
+from paperkit.analysis.metrics import final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.analysis.run_scores import session_score
 from paperkit.errors import counted, require
 from paperkit.models.event_tokens import EventTokens
@@ -99,7 +100,7 @@ class GRU(nn.Module):
         return self.head(last)  # (B, outputs)
 
     def hidden_matrices(self):
-        """Optional. Muon trains these, as it does the Structformer's, and AdamW trains the rest."""
+        """The hidden layers' weights, for Muon, as the papers' models have here. Without this, AdamW trains all."""
         return [self.gru.weight_ih_l0, self.gru.weight_hh_l0]
 
 
@@ -136,9 +137,10 @@ MINE = {"GRU": GRUShape(width=2 * small.width, positions=small.positions, catego
 # already, so only ours train. A run is stored under a hash of its settings and of the code of your classes: edit the
 # GRU, and it trains again.
 #
-# A difference of a point in accuracy can be luck. So the last column gives each model's gain in AUROC over
-# Structformer-Small, with a 95% interval. It is *paired*: both models are scored on the same bootstrap resamples of the
-# players. The interval also covers the spread over seeds. If it holds zero, this experiment cannot tell the two apart.
+# A difference of a point in accuracy can be luck. So we add AUROC, the chance that a model ranks a session of the high
+# class above one of the low. The last column gives each model's gain in it over Structformer-Small, with a 95%
+# interval. It is *paired*: both models are scored on the same bootstrap resamples of the players. The interval also
+# covers the spread over seeds. If it holds zero, this experiment cannot tell the two apart.
 
 # %%
 extended = replace(recipe, networks=recipe.networks | MINE)
@@ -147,16 +149,18 @@ with study.artifact("yours_table2", recipe) as artifact:
     runs = train_all(extended.specs(sessions, "binary"))
     by_model = {name: [run for run in runs if run.spec.name == name] for name in extended.models("binary")}
     aurocs = {name: session_score(own) for name, own in by_model.items()}
-    table = model_sizes(runs).merge(over_seeds(final_metrics(runs)[["model", "seed", "accuracy", "f1", "val_loss"]]))
+    table = model_sizes(runs).merge(over_seeds(final_metrics(runs)))
     table["parameters"] = pd.array([own[0].record.get("parameters") for own in by_model.values()], "Int64")
     table["late_gain"] = [late_gain(own) for own in by_model.values()]
+    table["collapsed_seeds"] = pd.array([sum(map(has_collapsed, own)) for own in by_model.values()], "Int64")
     table["auroc"] = [score.value for score in aurocs.values()]
     gains = {name: score - aurocs[BASELINE] for name, score in aurocs.items() if name != BASELINE}
-    table = table.join(pd.DataFrame({name: gain.columns("gain") for name, gain in gains.items()}).T, on="model")
+    table = table.join(pd.DataFrame({name: gain.columns("AUROC gain") for name, gain in gains.items()}).T, on="model")
+    table = pd.concat([constant_baseline(sessions, runs[0].spec.objective), table])[table.columns]
     caption = (
         f"Structformer's Table 2, with {', '.join(MINE)}: mean ± sd over {counted(len(recipe.seeds), 'seed')}. "
         "Late gain is the fall in the tune loss over the last fifth of training. "
-        f"Gain is in AUROC over {BASELINE}, with a 95% interval over players and seeds."
+        f"AUROC gain is over {BASELINE}, with a 95% interval over players and seeds."
     )
     artifact.table(table, caption, runs)
     findings |= {name: f"{name} gains {gains[name].interval:+.3f} AUROC over {BASELINE}." for name in MINE}
@@ -164,9 +168,10 @@ with study.artifact("yours_table2", recipe) as artifact:
 # %% [markdown]
 # ## A sweep of learning rates
 #
-# Our models took the recipe's learning rate, which was chosen for the Structformer. A new architecture deserves its own
-# search. A spec is a frozen dataclass too, so `replace` makes the variants. We judge them by the loss on the `tune`
-# players: choosing by the validation players would flatter the score that we report on them.
+# Our models took the recipe's general learning rate, which was chosen for the narrow Structformers. The other networks
+# have rates of their own (notebook 05). A new architecture deserves its own search. A spec is a frozen dataclass too,
+# so `replace` makes the variants. We judge them by the loss on the `tune` players: choosing by the validation players
+# would flatter the score that we report on them.
 
 
 # %%
@@ -199,7 +204,8 @@ with study.artifact("yours_rates", recipe) as artifact:
     artifact.figure(figure, losses, caption, swept)
     for name, own in losses.groupby("model"):
         best = own.groupby("rate")["tune_loss"].mean().idxmin()
-        findings[f"{name} rate"] = f"The best learning rate for {name} is {best:.2g}."
+        advice = ", at an end of the range, so widen that" * (best in (own["rate"].min(), own["rate"].max()))
+        findings[f"{name} rate"] = f"The best learning rate for {name} is {best:.2g}{advice}."
 
 # %% [markdown]
 # ## A new objective

@@ -61,7 +61,8 @@ class Study:
         self._path = None if data == SIMULATED else _resolve(data, self.root)
         if self._path is None and self._settings:
             raise PaperkitError(
-                f"There is no log to apply {listing(self._settings)} to. Add DATA=<path>, or drop that."
+                f"There is no log to apply {listing(self._settings)} to. Add DATA=<path>, or drop that. "
+                "To change a model or its training, use a .toml profile or Study(...).with_settings({...})."
             )
         self._figures = Path(os.environ.get("PAPERKIT_FIGURES") or self.root / "figures")
         self.name = _as_name(self._path.name.partition(".")[0]) or "log" if self._path else data
@@ -120,7 +121,8 @@ class Study:
         who = whose[paper]
         if len(set(whose.values())) > 1:
             who = "; ".join(f"{players} for {name}" for name, players in whose.items())
-        return f"Data: {self._path.name if self._path else SIMULATED}, {who}. Profile: {in_words(self.profile)}."
+        source = f"Data: {self._path.name if self._path else SIMULATED}, {who}. Profile: {in_words(self.profile)}."
+        return source + " Smoke checks the code, and gives no results." * (self.profile.base == "smoke")
 
     def beside_paper(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
         """The table with the paper's printed values added, as columns of their own."""

@@ -43,7 +43,7 @@ def test_each_way_to_change_a_setting_leads_to_one_other_folder(study):
     write(study, 0.75, changed.profile.structformer)
     assert saved(study) == {"simulated-smoke": 0.5, changed.folder.name: 0.75}
     entry = read_manifest(changed.folder)[TABLE]
-    assert entry["caption"].endswith("(smoke with structformer.optimisation.rate = 0.02).")
+    assert "(smoke with structformer.optimisation.rate = 0.02)." in entry["caption"]
     assert entry["changes"] == {"structformer.optimisation.rate": "0.02"}
 
 
@@ -73,6 +73,8 @@ def test_a_recipe_cannot_claim_another_population(study):
 def test_two_studies_show_side_by_side(study):
     with pytest.raises(PaperkitError, match="has no table 'structformer_table2'"):
         study.side_by_side(TABLE, changed := study.with_settings(FASTER))
+    with pytest.raises(PaperkitError, match="nothing to put beside"):
+        study.side_by_side(TABLE, "smoke")
     write(changed, 0.75)
     table = changed.side_by_side(TABLE, "smoke")["Accuracy"]
     assert list(table) == [changed.folder.name, "simulated-smoke"]

@@ -18,6 +18,7 @@ from paperkit.training.spec import Preset
 
 _MOST_CHANGES = 6  # in a caption; the manifest has them all
 _NO_SETTINGS = ("name", "base")  # of a profile
+_RATES = " The learning rate of all a paper's models is its optimisation.rate, and that of one model is rates.<model>."
 _MODELS, _BY_MODEL = ("sizes", "networks"), ("rates", "batches", "regressors")
 _BELOW_ONE = ("validation", "tune", "dropout", "beta2")
 _UP_TO_ONE = ("warmup", "cooldown", "noise")
@@ -82,7 +83,7 @@ def _changed(part: Any, settings: Any, path: str) -> Any:
     """A dataclass with these settings."""
     hints, changes = get_type_hints(type(part)), {}
     for name, value in _table(settings, path).items():
-        _check_name(name, _names(part), "setting", path)
+        _check_name(name, _names(part), "setting", path, _RATES if "rate" in name or name == "lr" else "")
         old, own = getattr(part, name), f"{path}{name}"
         if is_dataclass(old):
             changes[name] = _changed(old, value, f"{own}.")

@@ -11,6 +11,10 @@ from paperkit.report.tables import PAPER, readable
 
 def side_by_side(name: str, folders: list[Path]) -> pd.DataFrame:
     """Text cells, with a column for each study under each of the table's own. Rows match by their first column."""
+    if len(set(folders)) < 2:
+        raise PaperkitError(
+            f"There is nothing to put beside {folders[0].name}. Name a study with other settings or data."
+        )
     tables = {}
     for folder in folders:
         present = [each for each, entry in read_manifest(folder).items() if entry["kind"] == "table"]

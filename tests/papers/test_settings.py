@@ -44,6 +44,7 @@ def test_a_file_reads_however_it_was_saved(save, encoding):
             "no setting 'most_step' in player2vec.optimisation. Did you mean 'most_steps'",
         ),
         ("[player2vec.optimization]\nrate = 0.1", "Did you mean 'optimisation'"),
+        (f"{SMALL}.learning_rate = 0.1", "that of one model is rates.<model>"),
         ('name = "laptop"', "no setting 'name'"),
         ('base = "huge"', "The base of mine.toml must be one of"),
         ("base = [1]", "The base of mine.toml must be one of"),
