@@ -109,6 +109,7 @@ with study.artifact("convergence_gains", text, structured) as artifact:
 # %% jupyter={"source_hidden": true}
 # Draw the curves
 with study.artifact("convergence_curves", text, structured) as artifact:
+    require(rows, "The log has too few validation players to score any model.")
     networks = [pair for pair in pairs if pair[0].spec.optimisation]
     history = pd.concat(
         curves([run])[["model", "step", "val_loss"]].assign(budget=budget)
