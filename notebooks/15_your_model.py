@@ -200,6 +200,9 @@ with study.artifact("yours_rates", recipe) as artifact:
     sns.lineplot(losses, x="rate", y="tune_loss", hue="model", errorbar=None, ax=ax)
     sns.scatterplot(losses, x="rate", y="tune_loss", hue="model", legend=False, ax=ax)
     ax.set(xscale="log", xlabel="Peak learning rate", ylabel="Cross-entropy on tune players")
+    ax.set_xticks(tried := losses["rate"].unique(), [f"{rate:.2g}" for rate in tried])
+    ax.minorticks_off()
+    ax.legend(title=None)
     caption = "The binary task at five learning rates. Dots are seeds, and a line joins their means."
     artifact.figure(figure, losses, caption, swept)
     for name, own in losses.groupby("model"):
