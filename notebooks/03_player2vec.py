@@ -179,10 +179,10 @@ print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
 # %% [markdown]
 # ## Training three sizes
 #
-# The `paper` profile trains just so, for days on a GPU. The smaller profiles have minutes. A small model trained that
-# way would spend them on two plateaus: first it always guesses the commonest word, and then it knows which field comes
-# next but cannot copy a value from a neighbouring event. So besides shrinking the models, those profiles make three
-# changes:
+# The `paper` profile trains just so, with windows of 512 and a learning rate of 0.00002, for days on a GPU. The smaller
+# profiles have minutes. A small model trained that way would spend them on two plateaus: first it always guesses the
+# commonest word, and then it knows which field comes next but cannot copy a value from a neighbouring event. So besides
+# shrinking the models, those profiles make three changes:
 #
 # - **Narrow windows in the first layers,** so that a token has few neighbours to choose among.
 # - **Mimetic initialisation.** The first weights imitate those of trained Transformers: each head of the first layer
@@ -337,7 +337,11 @@ def top_guesses(model, row):
 
 
 # %%
-contrast = {"Can know": fields["gain"].idxmax(), "Cannot know exactly": fields["model"].idxmin()} if len(fields) else {}
+contrast = (
+    {"Best known from its context": fields["gain"].idxmax(), "Hardest to know": fields["model"].idxmin()}
+    if len(fields)
+    else {}
+)
 for verdict, field in contrast.items():
     print(f"{verdict}: {field}, right {fields.loc[field, 'model']:.0%} of the time\n")
     for row, word in values[values["field"] == field].head(3)[["row", "word"]].to_numpy():
@@ -438,7 +442,7 @@ else:
 #
 # **1. Another width and learning rate.** `with_settings` changes the profile by the settings' paths. Paste this into a
 # new cell. It trains one small model. (`rates` sets one model's learning rate, and `optimisation.rate` would set that
-# of all.)
+# of all. Sizes are kept in order of layers × width², so one that you widen enough becomes `recipe.largest`.)
 #
 # ```python
 # changes = {"player2vec.sizes.player2vec-small.width": 64, "player2vec.rates.player2vec-small": 0.002}
@@ -447,7 +451,7 @@ else:
 # final_metrics([firsts["player2vec-small"], *wider])
 # ```
 #
-# **2. Train as the paper does,** with AdamW from random weights. How much of the accuracy on values is left?
+# **2. Train more as the paper does,** with AdamW from random weights. How much of the accuracy on values is left?
 #
 # ```python
 # changes = {"player2vec.optimisation.optimiser": "adamw", "player2vec.sizes.player2vec-small.mimetic": False}
@@ -465,18 +469,21 @@ else:
 # )
 # ```
 #
-# Then compare the two tables in a new cell:
+# Then compare its table with that of the unchanged profile, in a new cell:
 #
 # ```python
 # study.side_by_side("player2vec_table2", profile)
 # ```
 #
 # To keep such changes, put them in a file such as `mine.toml` beside the Makefile. Set `profile = "mine.toml"` here, or
-# run `make reproduce PROFILE=mine.toml`. `study.profile` shows every setting.
+# run `make reproduce PROFILE=mine.toml`. `study.profile` shows every setting, and
+# `study.side_by_side("player2vec_table2", "laptop")` compares.
 #
 # ```toml
 # base = "laptop"
 #
-# [player2vec.optimisation]
-# most_steps = 6000
+# [player2vec]
+# sizes.player2vec-small.width = 64
+# rates.player2vec-small = 0.002
+# optimisation.most_steps = 6000
 # ```

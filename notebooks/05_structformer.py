@@ -404,10 +404,10 @@ runs = {name: train_all(group) for name, group in specs.items()}
 # %% [markdown]
 # ## Results
 #
-# Each table opens with a baseline that ignores the session and always gives the same answer. F1, precision and recall
-# are averaged over the classes (macro averages), and both losses come from the kept checkpoint. Read the gaps between
-# the three families first, and then ask whether size matters within one. The paper's columns are as it prints them,
-# with deviations rounded to one decimal.
+# Each table opens with a baseline that ignores the session, and always answers with the commonest class in training.
+# F1, precision and recall are averaged over the classes (macro averages), and both losses come from the kept
+# checkpoint. Read the gaps between the three families first, and then ask whether size matters within one. The paper's
+# columns are as it prints them, with deviations rounded to one decimal.
 #
 # On simulated data this is no replication. The simulator plants signal in counts, in field values and in order, so it
 # shapes the ranking. It was never fitted to the paper's numbers, and a score that lands near one is chance.
@@ -551,14 +551,15 @@ else:
 # )
 # ```
 #
-# Then compare the two tables in a new cell:
+# Then compare its table with that of the unchanged profile, in a new cell:
 #
 # ```python
 # study.side_by_side("structformer_table2", profile)
 # ```
 #
 # To keep such changes, put them in a file such as `mine.toml` beside the Makefile. Set `profile = "mine.toml"` here, or
-# run `make reproduce PROFILE=mine.toml`. `study.profile` shows every setting.
+# run `make reproduce PROFILE=mine.toml`. `study.profile` shows every setting, and
+# `study.side_by_side("structformer_table2", "laptop")` compares.
 #
 # ```toml
 # base = "laptop"

@@ -14,9 +14,9 @@
 #
 # **How does a model of your own compare with the papers', on the same data, split and seeds?**
 #
-# This notebook is a template to edit. It defines a GRU in a cell and puts it in Structformer's Table 2. Then it sweeps
-# the learning rate, trains on a new objective, and takes the trained networks into plain PyTorch and `transformers`.
-# Nothing in the package has to change for any of that.
+# This notebook is a template to edit. It defines a GRU in a cell and puts it in a copy of Structformer's Table 2. Then
+# it sweeps the learning rate, trains on a new objective, and takes the trained networks into plain PyTorch and
+# `transformers`. Nothing in the package has to change for any of that.
 #
 # Writes `yours_table2`, `yours_rates` and `yours_objective`. Takes about 5 minutes at the `laptop` profile after
 # notebooks 03 and 05; alone, it first trains what it needs of theirs.
@@ -110,6 +110,8 @@ class GRU(nn.Module):
 # events.
 #
 # To add another architecture, write its two classes in a cell like these, add it to `MINE`, and run the cells below.
+# Keep the GRU there, since the second half of this notebook uses it. Padding does the GRU no harm, but a model that
+# pools over time must mask it. `hidden_matrices` may return convolution kernels too, and no biases.
 
 
 # %%
@@ -135,7 +137,7 @@ MINE = {"GRU": GRUShape(width=2 * small.width, positions=small.positions, catego
 #
 # We add our models to a copy of the recipe, and train its binary task over all the seeds. The papers' models are stored
 # already, so only ours train. A run is stored under a hash of its settings and of the code of your classes: edit the
-# GRU, and it trains again.
+# GRU, and it trains again and replaces its row.
 #
 # A difference of a point in accuracy can be luck. So we add AUROC, the chance that a model ranks a session of the high
 # class above one of the low. The last column gives each model's gain in it over Structformer-Small, with a 95%
@@ -144,8 +146,9 @@ MINE = {"GRU": GRUShape(width=2 * small.width, positions=small.positions, catego
 
 # %%
 extended = replace(recipe, networks=recipe.networks | MINE)
+otherwise = replace(extended, networks=recipe.networks)  # any other change sends the results to a folder of their own
 
-with study.artifact("yours_table2", recipe) as artifact:
+with study.artifact("yours_table2", otherwise) as artifact:
     runs = train_all(extended.specs(sessions, "binary"))
     by_model = {name: [run for run in runs if run.spec.name == name] for name in extended.models("binary")}
     aurocs = {name: session_score(own) for name, own in by_model.items()}
@@ -157,8 +160,9 @@ with study.artifact("yours_table2", recipe) as artifact:
     gains = {name: score - aurocs[BASELINE] for name, score in aurocs.items() if name != BASELINE}
     table = table.join(pd.DataFrame({name: gain.columns("AUROC gain") for name, gain in gains.items()}).T, on="model")
     table = pd.concat([constant_baseline(sessions, runs[0].spec.objective), table])[table.columns]
+    added = ", ".join(f"{name} (learning rate {by_model[name][0].spec.optimisation.rate:g})" for name in MINE)
     caption = (
-        f"Structformer's Table 2, with {', '.join(MINE)}: mean ± sd over {counted(len(recipe.seeds), 'seed')}. "
+        f"Structformer's Table 2, with {added}: mean ± sd over {counted(len(recipe.seeds), 'seed')}. "
         "Late gain is the fall in the tune loss over the last fifth of training. "
         f"AUROC gain is over {BASELINE}, with a 95% interval over players and seeds."
     )
@@ -175,10 +179,12 @@ with study.artifact("yours_table2", recipe) as artifact:
 
 
 # %%
+RATES = [factor * recipe.optimisation.rate for factor in (1 / 9, 1 / 3, 1, 3, 9)]
+
+
 def sweep(name):
     spec = extended.spec(sessions, extended.objective(sessions, "binary"), name, seed=0)
-    rates = [factor * spec.optimisation.rate for factor in (1 / 9, 1 / 3, 1, 3, 9)]
-    varied = [replace(spec, optimisation=replace(spec.optimisation, rate=rate)) for rate in rates]
+    varied = [replace(spec, optimisation=replace(spec.optimisation, rate=rate)) for rate in RATES]
     return train_all(replace(each, seed=seed) for each in varied for seed in recipe.seeds[:2])
 
 
@@ -188,11 +194,11 @@ def tune_loss(run):
 
 
 # %% [markdown]
-# The best rate should lie inside the range. If it lies at an end, widen the range. To use it in the table above, add
+# The best rate should lie inside the range. If it lies at an end, add to `RATES`. To use it in the table above, add
 # `rates=recipe.rates | {"GRU": 0.01}`, with your value, to the `replace` that makes `extended`.
 
 # %%
-with study.artifact("yours_rates", recipe) as artifact:
+with study.artifact("yours_rates", otherwise) as artifact:
     swept = [run for name in MINE for run in sweep(name)]
     rows = [(run.spec.name, run.spec.optimisation.rate, run.spec.seed, tune_loss(run)) for run in swept]
     losses = pd.DataFrame(rows, columns=["model", "rate", "seed", "tune_loss"])
@@ -203,7 +209,7 @@ with study.artifact("yours_rates", recipe) as artifact:
     ax.set_xticks(tried := losses["rate"].unique(), [f"{rate:.2g}" for rate in tried])
     ax.minorticks_off()
     ax.legend(title=None)
-    caption = "The binary task at five learning rates. Dots are seeds, and a line joins their means."
+    caption = "The binary task by learning rate. Dots are seeds, and a line joins their means."
     artifact.figure(figure, losses, caption, swept)
     for name, own in losses.groupby("model"):
         best = own.groupby("rate")["tune_loss"].mean().idxmin()
@@ -288,7 +294,7 @@ np.add.at(bigrams, pairs(sessions.tokens.in_split("fit")), 1)
 bigrams /= bigrams.sum(axis=1, keepdims=True)
 
 # %%
-with study.artifact("yours_objective", recipe) as artifact:
+with study.artifact("yours_objective", otherwise) as artifact:
     this, following = pairs(fixed_subset(sessions.tokens.in_split("validation"), 2000))
     require(len(following) >= 100 and np.ptp(following), "A score needs 100 next events, of at least two types.")
     hits, loss = np.mean(bigrams.argmax(axis=1)[this] == following), -np.log(bigrams[this, following]).mean()
