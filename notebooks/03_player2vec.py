@@ -21,7 +21,7 @@
 # We first build each part by hand on a tiny model: its attention, a masked batch and one training step. Then we train
 # three sizes, and look at what they learnt.
 #
-# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes 12 to 21 minutes at the
+# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes 7 to 15 minutes at the
 # `laptop` profile on two cores, and seconds once the runs are stored.
 
 # %%

@@ -18,7 +18,7 @@
 # **embedding**, draw all the players on a map, and cluster them. Then we test whether the clusters mean anything.
 #
 # Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, maps from other
-# poolings, and controls. Takes 3 to 6 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains
+# poolings, and controls. Takes 4 to 8 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains
 # the model that it needs.
 
 # %%

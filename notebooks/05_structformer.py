@@ -22,7 +22,7 @@
 # We make the labels, take one session through the model by hand, and take one training step. Then we train every model.
 #
 # Follows Structformer §3.2 to §4 and Appendix A. Writes its Figures 2 to 11, its Tables 1 to 3, and the regression
-# table that it omits. Takes 12 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are
+# table that it omits. Takes 11 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are
 # stored.
 
 # %%

@@ -18,7 +18,7 @@
 # train without labels. player2vec wants to fine-tune on one task and on several, against supervised baselines. We try
 # each on the papers' own encoders, and then look into why Structformer's deepest model collapsed (its §4.3).
 #
-# Writes the `pretraining_*` figures and tables. Takes about 30 minutes at the `laptop` profile.
+# Writes the `pretraining_*` figures and tables. Takes about 45 minutes at the `laptop` profile.
 
 # %%
 import os

@@ -15,7 +15,7 @@
 # **What does the model go by, how sure may it be, and would we notice if the game changed?**
 #
 # Structformer §5 plans attributions with Captum, and player2vec §5 names uncertainty and drift. Writes the
-# `explanations_*` figures and tables. Takes about a minute at the `laptop` profile, after notebook 05.
+# `explanations_*` figures and tables. Takes a few minutes at the `laptop` profile, after notebook 05.
 
 # %%
 import os
