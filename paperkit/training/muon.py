@@ -9,6 +9,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
+from paperkit.errors import PaperkitError
+
 _MOMENTUM = 0.9
 _ITERATIONS = 3  # the usual five train these small matrices no better
 _QUINTIC = (3.4445, -4.775, 2.0315)
@@ -16,6 +18,10 @@ _QUINTIC = (3.4445, -4.775, 2.0315)
 
 def add_muon(adamw: torch.optim.AdamW, matrices: list[nn.Parameter]) -> None:
     """Muon takes over these of AdamW's weights. They share its learning rate, weight decay and saved state."""
+    if any(matrix.ndim < 2 for matrix in matrices):
+        raise PaperkitError(
+            "hidden_matrices() returned a vector, such as a bias. Muon trains only matrices and kernels."
+        )
     gradients: dict[Tensor, Tensor] = {}
 
     def before(*_: object) -> None:
@@ -42,6 +48,7 @@ def _step(gradients: dict[Tensor, Tensor], state: dict[Tensor, dict[str, Tensor]
         if matrix not in state:  # AdamW loads only states that have a "step"
             state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
         nesterov = gradient.lerp(state[matrix]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        matrix, nesterov = matrix.view(len(matrix), -1), nesterov.flatten(1)  # a convolution's kernel, by its outputs
         is_tall = matrix.shape[0] > matrix.shape[1]
         by_shape[tuple(sorted(matrix.shape))].append((matrix.T, nesterov.T) if is_tall else (matrix, nesterov))
     for (_, longer), pairs in by_shape.items():

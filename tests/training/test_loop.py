@@ -178,3 +178,16 @@ def test_the_shuffled_control_hides_which_gap_was_whose(spec_of):
     by_chance = np.mean(1 / lengths)
     assert np.mean(events[firsts] == tokens.offsets[:-1]) < 2 * by_chance
     assert np.mean(gaps == events) < 2 / lengths.mean()
+
+
+def test_muon_trains_a_kernel_as_the_matrix_of_its_outputs_and_refuses_a_vector():
+    torch.manual_seed(0)
+    start, gradient = torch.randn(2, 4, 3, 5)
+    kernel, matrix = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.flatten(1).clone())
+    kernel.grad, matrix.grad = gradient, gradient.flatten(1)
+    add_muon(optimiser := torch.optim.AdamW([kernel, matrix], lr=0.1), [kernel, matrix])
+    optimiser.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix)
+    assert not torch.allclose(kernel, start, atol=0.01)
+    with pytest.raises(PaperkitError, match="hidden_matrices"):
+        add_muon(optimiser, [torch.nn.Parameter(torch.ones(3))])
