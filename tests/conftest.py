@@ -28,7 +28,6 @@ LONGEST = (
     "test_runs.py",
     "test_round_trips.py",
     "test_faults.py",
-    "test_claims.py",
 )
 
 

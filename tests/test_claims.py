@@ -61,16 +61,16 @@ def holding(run_notebook, monkeypatch, mapped, **signals):
     return PLANTED & set(claims.loc[claims["verdict"] == HOLDS, "claim"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mapped", "signals", "expected"),
     [
-        pytest.param(160, {}, set(), marks=pytest.mark.slow),
+        (160, {}, set()),
         (80, {"order_signal": 3}, PREDICTS | ORDER),
-        pytest.param(
+        (
             320,
             {"count_signal": 3, "value_signal": 3, "personas": 3, "order_noise": 3},
             {COUNTS, *PREDICTS, *FIELDS, PERSONAS, DISORDER},
-            marks=pytest.mark.slow,
         ),
     ],
     ids=["nothing", "order", "all but order"],
