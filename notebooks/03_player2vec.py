@@ -179,7 +179,7 @@ print(f"The library's step: from {reported:.4f} to {loss_of(again.model):.4f}")
 # %% [markdown]
 # ## Training three sizes
 #
-# The `paper` profile trains just so, with windows of 512 and a learning rate of 0.00002, for days on a GPU. The smaller
+# The `paper` profile trains just so, with windows of 512 and a learning rate of 0.00002, on a GPU. The smaller
 # profiles have minutes. A small model trained that way would spend them on two plateaus: first it always guesses the
 # commonest word, and then it knows which field comes next but cannot copy a value from a neighbouring event. So besides
 # shrinking the models, those profiles make three changes:
@@ -351,8 +351,8 @@ for verdict, field in contrast.items():
 
 # %% [markdown]
 # Where the context only narrows a value down, a good model spreads its probability over the likely ones, and its first
-# guess is usually wrong. Where the gain above is near zero, the context tells it nothing at all. That is no fault, and
-# it is why cross-entropy judges a model better than accuracy does.
+# guess is usually wrong. That is no fault, and it is why cross-entropy judges a model better than accuracy does. Where
+# the gain above is near zero, the context does not help at all.
 #
 # ## What a head attends to
 #

@@ -205,9 +205,9 @@ class MaskedEvents(SelfSupervised):
 
 
 # %% [markdown]
-# **Contrastive learning** takes two views of each player: a stretch of one session, and a stretch of a random session
-# of theirs. The `[CLS]` vector of each view must be closer to its partner than to those of the batch's other players.
-# This is the InfoNCE loss: a cross-entropy over cosine similarities.
+# **Contrastive learning** takes two views of each player: each is a random stretch of a random session of theirs. The
+# `[CLS]` vector of each view must be closer to its partner than to those of the batch's other players. This is the
+# InfoNCE loss: a cross-entropy over cosine similarities.
 
 
 # %%
@@ -433,12 +433,12 @@ with study.artifact("pretraining_labels", "tasks") as artifact:
 # %% [markdown]
 # ## The collapse of a deep model
 #
-# The paper's largest Structformer collapsed early in training: its loss went back to that of a constant guess. The
+# The paper's largest Structformer collapsed early in training, and scored far below the smaller ones. The
 # authors suspect the initialisation or the learning rate schedule. Its eight layers are **post-norm**, with the
 # normalisation after each residual sum, and deep post-norm Transformers are known to be unstable at high learning
 # rates.
 #
-# We train as the paper did, with AdamW at a constant learning rate, no gradient clipping and random position
+# We train as the paper did, with AdamW, no warm-up, no gradient clipping and random position
 # embeddings. We raise the learning rate to provoke the collapse, and try the two usual cures: **warm-up**, which raises
 # the rate gradually from zero, and **pre-norm**, which normalises each branch's input instead.
 

@@ -23,11 +23,9 @@ settings.load_profile("quick")
 LONGEST = (
     "test_notebooks.py",
     "players",
-    "test_real_log.py",
     "test_manual.py",
     "test_runs.py",
     "test_round_trips.py",
-    "test_faults.py",
 )
 
 

@@ -54,10 +54,8 @@ def has_checkpoint(folder):
     return lambda: any(folder.glob("store/runs/.*.resume/checkpoint.pt"))
 
 
-@pytest.mark.parametrize(
-    ("command", "moments"),
-    [(fitting, 0), *(pytest.param(command, KILLS or 1, marks=pytest.mark.slow) for command in (fitting, reproducing))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "moments"), [(fitting, 0), (fitting, KILLS or 1), (reproducing, KILLS or 1)])
 def test_the_rerun_of_a_killed_command_gives_the_unbroken_results(command, moments, source, tmp_path):
     def run(folder):
         return started(*command(source, folder), **places(folder), **ONE_CORE)

@@ -35,6 +35,7 @@ def test_a_spec_survives_json(spec_of, model):
     assert RunSpec.from_dict(json.loads(json.dumps(spec_of(model).to_dict()))) == spec_of(model)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_tables_in_workers_and_here(spec_of, monkeypatch):
     monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
     specs = [spec_of(model, seed=seed) for model in MODELS for seed in (10, 11)]
