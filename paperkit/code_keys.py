@@ -162,8 +162,27 @@ class _File:
     def at(path: Path) -> "_File":
         return _parsed_once(path, path.read_bytes())
 
+    @property
+    def key(self) -> str:
+        return self._parsed[0] if self.path.suffix == ".py" else store.digest(self.text.hex())
+
+    @property
+    def imports(self) -> set[str]:
+        """The package's modules that it imports anywhere, among other names that are none."""
+        return self._parsed[1]
+
     @cached_property
-    def statements(self) -> list[Any]:
+    def _parsed(self) -> tuple[str, set[str]]:
+        """The tree itself is not kept, since the garbage collector would walk it again and again."""
+        statements, names = self._statements(), set()
+        for node in statements:
+            if isinstance(node, ast.ImportFrom):
+                names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+            elif isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+        return store.digest(ast.dump(statements[0])), {name for name in names if name.startswith("paperkit.")}
+
+    def _statements(self) -> list[Any]:
         """The module and all its statements, less docstrings and what only a type checker reads."""
         try:
             nodes: list[Any] = [ast.parse(self.text)]
@@ -176,21 +195,6 @@ class _File:
                 parts = (getattr(node, part, ()) for part in ("body", "orelse", "handlers", "finalbody", "cases"))
                 nodes += (inner for part in parts for inner in part)
         return nodes
-
-    @cached_property
-    def key(self) -> str:
-        return store.digest(ast.dump(self.statements[0]) if self.path.suffix == ".py" else self.text.hex())
-
-    @cached_property
-    def imports(self) -> set[str]:
-        """The package's modules that it imports anywhere, among other names that are none."""
-        names = set()
-        for node in self.statements:
-            if isinstance(node, ast.ImportFrom):
-                names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-            elif isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-        return {name for name in names if name.startswith("paperkit.")}
 
     @cached_property
     def module(self) -> str:
