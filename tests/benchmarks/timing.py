@@ -66,9 +66,10 @@ def _peak_bytes(case):
 
 def _profile(step):
     """The operations in the median round's matrix products, and where its time goes."""
-    from torch.profiler import profile
+    from torch.profiler import _ExperimentalConfig, profile
 
-    with profile(with_flops=True) as recorded:
+    # Embedding gives each core a thread of its own.
+    with profile(with_flops=True, experimental_config=_ExperimentalConfig(profile_all_threads=True)) as recorded:
         step()
     times, operations = Counter(), 0
     for event in recorded.key_averages():
