@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
 from paperkit.runtime.devices import pick_device, threads, to_device
 from paperkit.tokenizers.arrays import Blocks, TokenArrays, offsets_of, owners_of, spans
@@ -68,6 +69,10 @@ class RecentPlay:
     def pooled(self, encoder: Any, players: pd.Index) -> Tensor:
         """(B, 2 D): the mean of the last layer at [CLS], and its mean at all other tokens."""
         device, places = next(encoder.parameters()).device, self.counts.index.get_indexer(players)
+        if (places < 0).any():
+            raise PaperkitError(
+                f"The log has no play by {listing(players[places < 0], 5)}, so there is nothing to pool."
+            )
         counts = self.counts.to_numpy()[places]
         pieces = self.pieces[spans(offsets_of(self.counts.to_numpy())[places], counts)]
         if "ids" in self.tokens.arrays:

@@ -6,6 +6,7 @@ import torch
 
 from paperkit import read_events
 from paperkit.analysis.fine_tuning import RecentPlay
+from paperkit.errors import PaperkitError
 from paperkit.papers.profiles import SMOKE
 from paperkit.training.engagement import SessionCount
 from paperkit.training.networks import build_task
@@ -40,6 +41,12 @@ def test_a_players_vector_does_not_depend_on_the_others(case):
     alone = RecentPlay.of(run, log.select(pl.Series(["p008"]))).embed(encoder, pd.Index(["p008"]))
     np.testing.assert_allclose(together.loc[["p008"]], alone, atol=1e-4)
     assert not np.allclose(together.loc[["p017"]], alone, atol=1e-3)
+
+
+def test_a_player_who_is_not_in_the_log_gets_nobody_elses_vector(case):
+    encoder, run, log = case
+    with pytest.raises(PaperkitError, match="no play by 'stranger'"):
+        RecentPlay.of(run, log).embed(encoder, pd.Index(["p008", "stranger"]))
 
 
 def test_a_copy_learns_several_tasks_with_gaps_in_their_labels(case):

@@ -75,12 +75,11 @@ def fine_tune(
     rows: np.ndarray,
     steps: int,
     seed: int,
-    epochs: int = 6,
 ) -> None:
     """Train on these `rows` of the samples. Whole-number targets are classes."""
     batch = int(np.clip(_STEP_EVENTS / tokens.lengths.clip(max=_EVENTS).mean(), 32, max(32, min(256, len(rows) / 12))))
     settings = Optimisation(
-        rate=3e-3, decay=0.05, batch=batch, epochs=epochs, most_steps=steps, warmup=0.1, cooldown=0.7, evaluations=1
+        rate=3e-3, decay=0.05, batch=batch, epochs=6, most_steps=steps, warmup=0.1, cooldown=0.7, evaluations=1
     )
     task = _Supervised(model, tokens, extras, targets, rows, seed)
     with threads(1):  # its steps are too small to share
