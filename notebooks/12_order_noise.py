@@ -115,7 +115,9 @@ pd.Series(disorder, dtype=float).unstack().rename_axis(index="Neighbours out of 
 # %%
 def language_model(cure, share):
     (repair, jitter), size = CURES[cure], next(iter(text.sizes))
-    spec = sweeps.varied(text.spec(text.prepare(noisy("player2vec", share, repair)), size, seed=0), evaluations=1)
+    spec = text.spec(text.prepare(noisy("player2vec", share, repair)), size, seed=0)
+    # With all its steps, since its seeds disagree until it has left the plateau.
+    spec = replace(spec, optimisation=replace(spec.optimisation, evaluations=1))
     return replace(spec, objective=replace(spec.objective, jitter=jitter))
 
 

@@ -30,7 +30,7 @@ import pandas as pd
 
 import paperkit as pk
 from paperkit.analysis import intervals
-from paperkit.analysis.embeddings import embed_log
+from paperkit.analysis.embeddings import embed_by_pooling, embed_log
 from paperkit.analysis.segments import event_counts
 from paperkit.errors import Unsupported, require
 from paperkit.events.splits import split_players
@@ -51,7 +51,8 @@ settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Eur
 #
 # Each paper's model trains on its own objective, at the profile's size: player2vec on masked tokens, and Structformer
 # on whether a session's player has many sessions. Its weights are then frozen, and it gives an embedding for any
-# player. `PlayerModel` is our own model for studios. It joins a small encoder to aggregates, such as counts and means.
+# player. player2vec gives two: by the paper's max pooling, and by the event mean of notebook 04. `PlayerModel` is our
+# own model for studios. It joins a small encoder to aggregates, such as counts and means.
 
 # %%
 study = Study(data, profile, settings, notebook="14_real_logs")
@@ -65,6 +66,15 @@ def train_papers(known):
         sessions = structured.prepare(known)
         specs.append(structured.spec(sessions, structured.objective(sessions, "binary"), "Structformer-Small", seed=0))
     return train_all(specs)
+
+
+def embedders(runs):
+    """By name, the functions from a log to its players' vectors."""
+    language_model, pooled = runs[0].spec.name, cache(partial(embed_by_pooling, runs[0]))
+    return {
+        language_model: lambda part: pooled(part)["max"],
+        f"{language_model}, event mean": lambda part: pooled(part)["event mean"],
+    } | {run.spec.name: cache(partial(embed_log, run)) for run in runs[1:]}
 
 
 def recommended(known):
@@ -98,11 +108,11 @@ def our_risks(question, known, tested):
 
 def papers_risks(runs, question, taught, tested):
     history = log.before(question.labels)
-    for run in runs:
-        vectors = embed_log(run, history)
-        yield run.spec.name, probes.probe(vectors, taught, tested)
+    for name, embed in embedders(runs).items():
+        vectors = embed(history)
+        yield name, probes.probe(vectors, taught, tested)
         vectors = vectors.join(probes.clock_measures(history, question.labels))
-        yield f"{run.spec.name} + activity", probes.probe(vectors, taught, tested)
+        yield f"{name} + activity", probes.probe(vectors, taught, tested)
 
 
 # %% [markdown]
@@ -154,8 +164,8 @@ def event_shares(types, part):
 
 
 def other_vectors(runs, earlier, later):
-    embedders = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
-    for name, embed in (embedders | {run.spec.name: cache(partial(embed_log, run)) for run in runs}).items():
+    counts = {"Event counts": partial(event_shares, event_counts(earlier).columns)}
+    for name, embed in (counts | embedders(runs)).items():
         yield name, [*map(probes.standardised(embed, earlier), (earlier, later))]
         with suppress(Unsupported):  # the earlier parts may be too short to halve again
             yield f"{name}, projected", [*map(probes.lda_projected(embed, earlier), (earlier, later))]
@@ -195,7 +205,7 @@ with study.artifact("tasks_reidentification") as artifact:
 # Draw both tasks
 with study.artifact("tasks_summary") as artifact:
     require(results, "Neither task can be built.")
-    figure, axes = plt.subplots(1, len(results), figsize=(5.5 * len(results), 3.4), squeeze=False)
+    figure, axes = plt.subplots(1, len(results), figsize=(5.5 * len(results), 3.8), squeeze=False)
     numbers = {task: table.iloc[:, :3].set_axis(["score", "low", "high"], axis=1) for task, table in results.items()}
     for ax, (task, table) in zip(axes.flat, numbers.items(), strict=True):
         is_papers = table.index.str.match("player2vec|Structformer")
