@@ -7,3 +7,4 @@ from .players.labels.outcomes import retention_labels as retention_labels
 from .players.model import PlayerModel as PlayerModel
 from .players.model import load as load
 from .players.predictor import Predictor as Predictor
+from .players.transformer import PlayerEmbedder as PlayerEmbedder

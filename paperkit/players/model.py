@@ -76,6 +76,17 @@ class PlayerModel:
     def __repr__(self) -> str:
         return f"PlayerModel({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As scikit-learn's `clone` and searches expect."""
+        return dict(self._settings)
+
+    def set_params(self, **settings: Any) -> Self:
+        """The model then has to be fitted again."""
+        if unknown := [name for name in settings if name not in self._settings]:
+            raise PaperkitError(f"A PlayerModel has no setting {listing(unknown)}, only {listing(self._settings)}.")
+        self._settings, self._state = type(self)(**self._settings | settings)._settings, None
+        return self
+
     def fit(self, log: EventLog) -> Self:
         """A large log is fitted on a random sample of its players, and all of them can be embedded."""
         settings, sample = self._settings, _training_sample(checked(log))
