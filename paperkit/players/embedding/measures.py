@@ -1,5 +1,6 @@
 """Histories as named measures in the game's own units, as an analyst would compute them at a given moment."""
 
+import calendar
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,13 @@ ACTIVITY = (EVENTS, "number of sessions", "active days", "days from first to las
 COUNT = "count of "
 _MOST_TYPES, _MOST_VALUES, _MOST_LAST, _MOST_CONTEXTS, _MOST_CROSSED = 100, 200, 40, 12, 6
 _DAY_PARTS = ("0 to 6", "6 to 12", "12 to 18", "18 to 24")
+_UNITS = {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
+_DURATIONS = {  # by how a measure's name ends
+    **dict.fromkeys((RECENCY, TENURE, ACTIVITY[3], "age of events in days"), DAY),
+    "hours between sessions": HOUR,
+    "session minutes": 60,
+    "seconds between events": 1,
+}
 Measures = Iterator[tuple[str, np.ndarray]]
 
 
@@ -37,6 +45,33 @@ def timing_measures(
     players = _Groups(owners_of(tokens.lengths), len(tokens.lengths))
     gaps = timing_of(events, tokenizer.session_gap)[0][:, 0]
     return _clipped(_activity(tokens, players, as_of), _sessions(tokens, players, gaps, as_of))
+
+
+def format_measure(name: str, value: float) -> str:
+    """In the unit that the measure's name implies."""
+    if np.isnan(value):
+        return format_number(value)
+    if name.startswith("share of "):
+        return f"{format_number(100 * value, 2)}%"
+    if name.startswith("last event is "):
+        return "yes" if value else "no"
+    if name.startswith("weekday of the "):
+        return calendar.day_name[int(value)]
+    if name.startswith("hour (UTC) of the "):
+        return "{:02}:{:02}".format(*divmod(int(60 * value), 60))
+    if seconds := next((value * unit for ending, unit in _DURATIONS.items() if name.endswith(ending)), 0):
+        unit = next((unit for unit, length in _UNITS.items() if seconds >= length), "second")
+        count = format_number(seconds / _UNITS[unit], 2)
+        return f"{count} {unit}{'s' * (count != '1')}"
+    return format_number(value)
+
+
+def format_number(value: float, digits: int = 3) -> str:
+    if np.isnan(value):
+        return "none"
+    return (
+        f"{value:,.0f}" if abs(value) >= 100 else np.format_float_positional(value, digits, fractional=False, trim="-")
+    )
 
 
 def _clipped(*parts: Measures) -> dict[str, np.ndarray]:

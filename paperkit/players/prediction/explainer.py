@@ -12,9 +12,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score
 
+from paperkit.players.embedding.measures import format_measure, format_number
 from paperkit.players.prediction.learners import call_boosters, load_boosters, save_boosters
 
 _REASONS, _MOST_PLAYERS = 3, 10_000
+_ALIKE = 0.1  # values within this share of each other are no difference to a reader
+_SLIGHT = 0.05  # an effect below this share of a player's strongest is no reason
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class SurrogateExplainer:
     boosters: list[str]  # one a class, or one in all
     typical: dict[str, float | None]  # the median of each measure that they read
     fidelity: float  # R² on players that they did not learn from
+    # By booster, those medians in the quarters of players whom it scores lowest and highest. Format 1 has none.
+    contrasts: list[list[list[float | None]]] | None = None
 
     @classmethod
     def fit(cls, measures: pd.DataFrame, outputs: np.ndarray, seed: int) -> Self:
@@ -32,7 +37,10 @@ class SurrogateExplainer:
         boosters = call_boosters("fit_surrogate", matrix[fit], scores[fit], seed)
         followed = call_boosters("outputs", boosters, matrix[checked])[:, :, 0].T
         typical = {name: None if np.isnan(value) else float(value) for name, value in measures.median().items()}
-        return cls(boosters, typical, float(r2_score(scores[checked], followed, multioutput="variance_weighted")))
+        fidelity = float(r2_score(scores[checked], followed, multioutput="variance_weighted"))
+        quarter, orders = max(1, len(scores) // 4), scores.argsort(axis=0, kind="stable").T
+        contrasts = [[_medians(measures.iloc[end]) for end in (order[:quarter], order[-quarter:])] for order in orders]
+        return cls(boosters, typical, fidelity, contrasts)
 
     def effects(self, measures: pd.DataFrame, outputs: np.ndarray) -> pd.DataFrame:
         """Players by measures: what each adds to the logit of 1, or of the predicted class, or to the scaled number."""
@@ -51,29 +59,41 @@ class SurrogateExplainer:
         return table.sort_values("importance", ascending=False, kind="stable").rename_axis("measure")
 
     def words(self, measures: pd.DataFrame, outputs: np.ndarray) -> dict[str, list[str]]:
-        """Such as `active days: 1 (typically 3) raises it`, strongest first."""
-        effects, names = self.effects(measures, outputs).to_numpy(), list(self.typical)
-        values, strongest = measures[names].to_numpy(), np.argsort(-np.abs(effects), axis=1, kind="stable")
-        return {
-            f"reason_{rank + 1}": [
-                self._sentence(names[place], values[row, place], effects[row, place])
-                for row, place in enumerate(places)
-            ]
-            for rank, places in enumerate(strongest.T[np.arange(_REASONS).clip(max=len(names) - 1)])
-        }
+        """Such as `active days: 1 (typically 3 where the prediction is low) raises it`, strongest first.
 
-    def _sentence(self, name: str, value: float, effect: float) -> str:
+        The comparison is with those who score the other way, since most players can share a value that means risk.
+        """
+        effects, names = self.effects(measures, outputs).to_numpy(), list(self.typical)
+        values = measures[names].to_numpy()
+        if self.contrasts:
+            ends = np.array(self.contrasts, float)[_scores(outputs).argmax(axis=1)]  # (players, 2, measures)
+            others = np.where(effects > 0, ends[:, 0], ends[:, 1])
+            effects = effects * ~np.isclose(values, others, rtol=_ALIKE, atol=0, equal_nan=True)
+            effects *= np.abs(effects) >= _SLIGHT * np.abs(effects).max(axis=1, keepdims=True)
+        else:
+            others = np.broadcast_to(np.array([*self.typical.values()], float), values.shape)
+        strongest = np.argsort(-np.abs(effects), axis=1, kind="stable")
+        reasons = {f"reason_{rank + 1}": [""] * len(values) for rank in range(_REASONS)}
+        for column, places in zip(reasons.values(), strongest.T, strict=False):
+            for row, place in enumerate(places):
+                column[row] = self._sentence(names[place], values[row, place], others[row, place], effects[row, place])
+        return reasons
+
+    def _sentence(self, name: str, value: float, other: float, effect: float) -> str:
         if not effect:
             return ""
-        way = "raises" if effect > 0 else "lowers"
-        return f"{name}: {_formatted(value)} (typically {_formatted(self.typical[name])}) {way} it"
+        way, where = ("raises", "low") if effect > 0 else ("lowers", "high")
+        if not self.contrasts:
+            return f"{name}: {format_number(value)} (typically {format_number(other)}) {way} it"
+        own, others = format_measure(name, value), format_measure(name, other)
+        return f"{name}: {own} (typically {others} where the prediction is {where}) {way} it"
 
     def save(self, folder: Path) -> dict[str, Any]:
         return vars(self) | {"boosters": save_boosters(folder / "reasons", self.boosters)}
 
     @classmethod
     def load(cls, folder: Path, about: dict[str, Any]) -> Self:
-        return cls(load_boosters(folder / "reasons", about["boosters"]), about["typical"], about["fidelity"])
+        return cls(**about | {"boosters": load_boosters(folder / "reasons", about["boosters"])})
 
 
 def _scores(outputs: np.ndarray) -> np.ndarray:
@@ -94,7 +114,7 @@ def _without_copies(measures: pd.DataFrame) -> list[str]:
     return list(varied.columns[kept]) or list(measures.columns[:1])
 
 
-def _formatted(value: float | None) -> str:
-    if value is None or np.isnan(value):
-        return "none"
-    return f"{value:,.0f}" if abs(value) >= 100 else np.format_float_positional(value, 3, fractional=False, trim="-")
+def _medians(measures: pd.DataFrame) -> list[float | None]:
+    """Values that a player has, or None where most have none."""
+    middles = measures.quantile(0.5, interpolation="nearest").where(measures.notna().mean() >= 0.5)
+    return [None if np.isnan(middle) else float(middle) for middle in middles]
