@@ -93,7 +93,8 @@ class SurrogateExplainer:
 
     @classmethod
     def load(cls, folder: Path, about: dict[str, Any]) -> Self:
-        return cls(**about | {"boosters": load_boosters(folder / "reasons", about["boosters"])})
+        boosters = load_boosters(folder / "reasons", about["boosters"])
+        return cls(boosters, about["typical"], about["fidelity"], about.get("contrasts"))
 
 
 def _scores(outputs: np.ndarray) -> np.ndarray:
