@@ -15,7 +15,7 @@
 # **How much of a log is out of order, what does that cost, and what helps?**
 #
 # player2vec §3.2 expects ordering noise to hinder a language model, and its §6 leaves measuring and mitigating it to
-# future work. Writes the `order_*` figures and tables. Takes about 10 minutes at the `laptop` profile.
+# future work. Writes the `order_*` figures and tables. Takes about 15 minutes at the `laptop` profile.
 
 # %%
 import os
