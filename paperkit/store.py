@@ -179,13 +179,16 @@ def workbench(name: str) -> Path:
     return folder.with_name(f".{folder.name}.resume")
 
 
-def entry(name: str, build: Callable[[Path], object]) -> Path:
-    """The folder `name`, such as `runs/<key>`. `build` fills it if it is absent; it appears whole or not at all."""
+def entry(name: str, build: Callable[[Path], object], wait: bool = True) -> Path:
+    """The folder `name`, such as `runs/<key>`. `build` fills it if it is absent; it appears whole or not at all.
+
+    If another process is building it, this one waits, or else raises `Busy`.
+    """
     if found := find(name):
         return found
     folder = home() / name
     scratch = folder.with_name(f".{folder.name}.partial")
-    with writing(folder), FileLock(folder.with_name(f".{folder.name}.lock")):
+    with writing(folder), FileLock(folder.with_name(f".{folder.name}.lock"), timeout=-1 if wait else 0):
         if found := find(name):  # another process built it while we waited
             return found
         for stale in (scratch, folder):

@@ -11,7 +11,7 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import StructformerShape
 from paperkit.papers.profiles import PROFILES, SMOKE
 from paperkit.papers.structformer import BehaviorStructformer
-from paperkit.training import runs
+from paperkit.training import scheduling
 
 COUNTS = "A session's event counts go with engagement"
 PREDICTS = {"One session predicts engagement", "One session predicts the later sessions alone"}
@@ -52,7 +52,7 @@ def holding(run_notebook, monkeypatch, mapped, **signals):
     text = replace(text, population=Simulation(players=mapped, days=15, sessions=5, seed=1, **signals), sizes=sizes)
     text = replace(text, map_players=mapped)
     profile = replace(SMOKE, name="trial", player2vec=text, structformer=Hurried(**vars(sessions) | changes))
-    monkeypatch.setattr(runs, "_are_single_threaded", lambda specs: False)  # starting workers would take longer
+    monkeypatch.setattr(scheduling, "most_workers", lambda: 1)  # starting workers would take longer
     monkeypatch.setitem(PROFILES, "trial", profile)
     study = run_notebook("06_claims", profile="trial")["study"]
     claims = pd.read_csv(study.folder / "claims.csv")

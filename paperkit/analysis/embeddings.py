@@ -18,7 +18,7 @@ from paperkit.code_keys import READING, Code
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
 from paperkit.models.longformer import Longformer
-from paperkit.runtime.devices import autocast, pick_device, pick_dtype, threads, to_device
+from paperkit.runtime.devices import autocast, in_halves, is_accelerator, pick_device, pick_dtype, threads, to_device
 from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer
@@ -28,7 +28,7 @@ from paperkit.training.engagement import SessionCount
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run
 
-_TOKENS_TOGETHER, _SESSIONS_TOGETHER = 2048, 256
+_TOKENS_TOGETHER, _TOKENS_ON_A_GPU, _SESSIONS_TOGETHER = 2**11, 2**15, 256
 _MOST_THREADS = 8
 _CLS = len(Role)  # stands for [CLS] among the roles
 
@@ -115,7 +115,8 @@ def pool(
         own.first_layer = []
         with torch.no_grad(), autocast(device, dtype):
             last = model.encode(to_device(with_cls(ids, blocks.lengths), device), blocks.lengths + 1)
-        states = [layer.float().cpu() for layer in (torch.cat(own.first_layer), last)]
+        states = [layer.float() for layer in (torch.cat(own.first_layer), last)]
+        states = [layer.cpu() for layer in states] if device.type == "mps" else states  # which has no segment_reduce
         roles, owners = with_cls(roles, blocks.lengths, _CLS), owners_of(some.lengths + -(-some.lengths // size))
         return [np.hstack([_reduce(part, states, roles, owners) for part in POOLINGS[name]]) for name in poolings]
 
@@ -123,7 +124,10 @@ def pool(
     cores = ThreadPoolExecutor(min(loky.cpu_count(), _MOST_THREADS) if device.type == "cpu" else 1)
     own, first_layer = threading.local(), model.stock.longformer.encoder.layer[0].output.LayerNorm
     with threads(1), first_layer.register_forward_hook(lambda _, __, output: own.first_layer.append(output)), cores:
-        batches = list(cores.map(batch, batches_of(documents.lengths[order] + 1, _TOKENS_TOGETHER)))
+        planned = batches_of(
+            documents.lengths[order] + 1, _TOKENS_ON_A_GPU if is_accelerator(device) else _TOKENS_TOGETHER
+        )
+        batches = [half for halves in cores.map(partial(in_halves, batch), planned) for half in halves]
     by_pooling = zip(poolings, zip(*batches, strict=True), strict=True)
     return {name: np.concatenate(parts)[order.argsort()] for name, parts in by_pooling}
 
@@ -131,9 +135,9 @@ def pool(
 def _reduce(part: Part, states: list[torch.Tensor], roles: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """A span that lies inside one long event has no name in it, and gets zeros for that part."""
     kept = np.arange(len(roles)) if part.role is None else np.flatnonzero(roles == part.role)
-    counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1))
+    counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1), device=states[0].device)
     reduced = torch.segment_reduce(states[part.layer][kept], part.reduction, lengths=counts)
-    return part.weight * reduced.masked_fill(counts[:, None] == 0, 0).numpy()
+    return part.weight * reduced.masked_fill(counts[:, None] == 0, 0).cpu().numpy()
 
 
 def _known(pooling: str) -> str:
@@ -179,9 +183,12 @@ def _headless(run: Run) -> tuple[torch.nn.Module, StructuredTokenizer, int]:
 def _embed_sessions(
     network: torch.nn.Module, tokenizer: StructuredTokenizer, most: int, events: pl.DataFrame
 ) -> np.ndarray:
-    tokens, device, vectors = TokenArrays.of(tokenizer.encode(events)), pick_device(), []
-    for some in chunks(np.arange(len(tokens.lengths)), _SESSIONS_TOGETHER):
+    tokens, device = TokenArrays.of(tokenizer.encode(events)), pick_device()
+
+    def embed(some: np.ndarray) -> torch.Tensor:
         rows = spans(tokens.offsets[some], lengths := tokens.lengths[some].clip(max=most))
-        vectors.append(network(*(to_device(tokens[name][rows], device) for name in ("categories", "numbers")), lengths))
-    sessions = pd.DataFrame(torch.cat(vectors).float().cpu().numpy())
+        return network(*(to_device(tokens[name][rows], device) for name in ("categories", "numbers")), lengths)
+
+    batches = chunks(np.arange(len(tokens.lengths)), _SESSIONS_TOGETHER)
+    sessions = pd.DataFrame(torch.cat([x for some in batches for x in in_halves(embed, some)]).float().cpu().numpy())
     return np.asarray(sessions.groupby(tokens.samples["player"].to_numpy(), sort=False).mean())

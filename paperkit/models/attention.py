@@ -1,24 +1,25 @@
-"""Attention for both Transformers, on a batch whose samples lie end to end with no padding.
+"""Attention for both Transformers, on a batch whose samples share rows, with next to no padding.
 
-`attend` is the arithmetic. `Windows` lays out Longformer's sliding window, and `LengthGroups` the Structformer's full
-attention. Layouts are planned on the host, so a GPU is never waited for. None of this changes what a model computes.
+`attend` is the arithmetic. `Windows` lays out Longformer's sliding window. Attention over whole samples has
+`LengthGroups` on a CPU. On a GPU it has `PackedSequences`, or `Padded` where only [CLS] asks. None of this changes what
+a model computes.
+
+A layout is planned on the host in NumPy, so a GPU is never waited for. Once it is copied, `with_bias` builds its mask.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from paperkit.runtime.devices import compute_dtype, to_device
+from paperkit.models.kernels import chunked, dropout, round_up
+from paperkit.runtime.devices import compute_dtype, is_accelerator
 from paperkit.tokenizers.arrays import offsets_of, spans
 
-LARGEST_CHUNK = 128  # rows that share one stretch of keys
-_CACHED_ELEMENTS = 2**21
+Indices = Any  # a NumPy array on the host, and a tensor once it is copied
+_PACKED_LENGTH = 512
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, dropout_p: float) -> Tensor:
@@ -26,17 +27,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, dropout_p:
 
     def in_heads(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))  # (B, H, Q or K, d)
-        if uses_fused_kernel(q.device):
+        if is_accelerator(q.device):  # on a CPU, any dropout sends this kernel to its slow path
             return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout_p).transpose(1, 2).flatten(2)
         with torch.autocast("cpu", enabled=False):  # the caller chose the precision
             return (_weights(q * q.shape[3] ** -0.5, k, bias, dropout_p) @ v).transpose(1, 2).flatten(2)
 
     return chunked(in_heads, q, k, v, bias, elements=heads * q.shape[1] * k.shape[1])
-
-
-def uses_fused_kernel(device: torch.device) -> bool:
-    """On a CPU it is slow with dropout, and only a little faster without (docs/performance.md)."""
-    return device.type != "cpu"
 
 
 def attend_from_cls(
@@ -55,7 +51,7 @@ def attend_from_cls(
     bias would add the same to every score, and drops out.
     """
     d = x.shape[1] // heads
-    q = q.index_select(0, groups.samples).view(-1, heads, d) * d**-0.5
+    q = take(q, groups.samples).view(-1, heads, d) * d**-0.5
     carried = torch.einsum("bhe,hed->bhd", q, key.view(heads, d, -1)).split([len(bias) for bias in groups.biases])
     means, totals = [], []
     with torch.autocast("cpu", enabled=False):  # products this thin never earn back a bf16 kernel's compilation
@@ -64,94 +60,151 @@ def attend_from_cls(
             means.append(weights @ rows)
             totals.append(weights.sum(2, keepdim=True))  # 1, but for dropout
     context = torch.einsum("bhd,hed->bhe", torch.cat(means), value.view(heads, d, -1))
-    return (context + torch.cat(totals) * value_bias.view(heads, d)).flatten(1).index_select(0, groups.sample_places)
+    return take((context + torch.cat(totals) * value_bias.view(heads, d)).flatten(1), groups.sample_places)
+
+
+def take(x: Tensor, rows: Tensor | None) -> Tensor:
+    """None is all of them."""
+    return x if rows is None else x.index_select(0, rows)
 
 
 def _weights(q: Tensor, k: Tensor, bias: Tensor, dropout_p: float) -> Tensor:
     return dropout((q @ k.mT).add_(bias).softmax(-1), dropout_p)
 
 
-def round_up(count: int) -> int:
-    """At most a sixteenth more. A CPU compiles a bf16 kernel for each shape, so batches should share a few."""
-    unit = 1 << max(0, int(count).bit_length() - 5)
-    return -(-int(count) // unit) * unit
-
-
-def chunked(function: Callable[..., Tensor], *tensors: Tensor, elements: int) -> Tensor:
-    """`function` of the tensors, where it works row by row and makes `elements` intermediate values for a row.
-
-    A CPU takes a few rows at a time: their intermediates stay in its cache, and need no fresh pages from the system.
-    """
-    rows = 1 << (_CACHED_ELEMENTS // elements or 1).bit_length() - 1
-    if tensors[0].device.type != "cpu" or len(tensors[0]) <= rows:
-        return function(*tensors)
-    return torch.cat([function(*chunk) for chunk in zip(*(tensor.split(rows) for tensor in tensors), strict=True)])
-
-
-def as_bias(allowed: Tensor) -> Tensor:
+def _as_bias(hidden: Tensor) -> Tensor:
     """What to add to attention scores."""
-    return torch.zeros_like(allowed, dtype=compute_dtype(allowed.device)).masked_fill_(~allowed, -torch.inf)
+    return torch.zeros_like(hidden, dtype=compute_dtype(hidden.device)).masked_fill_(hidden, -torch.inf)
 
 
-@dataclass(frozen=True)
-class LengthGroups:
+class LengthGroups(NamedTuple):
     """Samples of like length in padded (B, T) rectangles, so that little of attention is padding."""
 
-    rows: Tensor  # the rows of every rectangle, end to end
-    biases: list[Tensor]  # (B, 1, 1, T) for each group
-    samples: Tensor  # (B,) the samples, in the groups' order
-    row_places: Tensor  # (N,) each row's place in `rows`
-    sample_places: Tensor  # (B,) each sample's place in `samples`
-    firsts: Tensor  # (B,) the rows of [CLS]
+    firsts: Indices  # (B,) the rows of [CLS]. The samples lie end to end
+    rows: Indices  # the rows of every rectangle, end to end
+    biases: list[Any]  # (B, 1, 1, T) for each group; on the host, where its padding is
+    samples: Indices  # (B,) the samples, in the groups' order
+    row_places: Indices  # (N,) each row's place in `rows`
+    sample_places: Indices  # (B,) each sample's place in `samples`
 
     @classmethod
-    def plan(cls, lengths: np.ndarray, rows_in_batch: int, device: torch.device) -> Self:
+    def plan(cls, lengths: np.ndarray, rows_in_batch: int) -> "LengthGroups":
         starts = offsets_of(lengths)[:-1]
         bucket = np.ceil(2 * np.log2(lengths.clip(min=16)))  # within a factor of 1.4
         order = np.argsort(bucket, kind="stable")
-        rows, biases, padded = [], [], np.empty_like(lengths)
+        rows, padding, padded = [], [], np.empty_like(lengths)
         for members in np.split(order, np.flatnonzero(np.diff(bucket[order])) + 1):
             place = np.arange(lengths[members].max())
             real, padded[members] = place < lengths[members, None], len(place)
             rows.append((starts[members, None] + place * real).ravel())
-            biases.append(as_bias(to_device(real[:, None, None], device)))
+            padding.append(~real[:, None, None])
         sample_places = order.argsort()
         row_places = np.pad(
             spans(offsets_of(padded[order])[sample_places], lengths), (0, rows_in_batch - lengths.sum())
         )
-        indices = (to_device(array, device) for array in (order, row_places, sample_places, starts))
-        return cls(to_device(np.concatenate(rows), device), biases, *indices)
+        return cls(starts, np.concatenate(rows), padding, order, row_places, sample_places)
+
+    @property
+    def rows_in_batch(self) -> int:
+        return len(self.row_places)
+
+    def with_bias(self) -> "LengthGroups":
+        return self._replace(biases=[*map(_as_bias, self.biases)])
 
     def rectangles(self, x: Tensor) -> list[Tensor]:
         """(N, D) to each group's (B, T, D)."""
         parts = x.index_select(0, self.rows).split([bias.numel() for bias in self.biases])
         return [part.view(len(bias), -1, x.shape[1]) for part, bias in zip(parts, self.biases, strict=True)]
 
+    def attend(self, q: Tensor, kv: Tensor, heads: int, dropout_p: float) -> Tensor:
+        """(N, D), from q (N, D) and kv (N, 2 D)."""
+        if q.dtype == torch.bfloat16:  # every group has a new shape, and compiling its kernels costs more than fp32
+            q, kv = q.float(), kv.float()
+        inputs = zip(self.rectangles(q), self.rectangles(kv), self.biases, strict=True)
+        contexts = [attend(q, k, v, bias, heads, dropout_p) for q, kv, bias in inputs for k, v in [kv.chunk(2, dim=2)]]
+        return torch.cat([context.flatten(0, 1) for context in contexts]).index_select(0, self.row_places)
 
-@dataclass(frozen=True)
-class Windows:
+
+class Padded(NamedTuple):
+    """Every sample's keys in one (B, T) rectangle, for its [CLS] to attend to."""
+
+    firsts: Indices  # (B,)
+    rows: Indices  # (B, T)
+    bias: Any  # (B, 1, 1, T); on the host, where the padding is
+
+    @classmethod
+    def plan(cls, lengths: np.ndarray) -> "Padded":
+        starts, place = offsets_of(lengths)[:-1], np.arange(_power_of_two(lengths.max()))
+        padding = place >= lengths[:, None]
+        # Padding reads different rows, so that the backward pass does not queue up its additions on one.
+        return cls(starts, (starts[:, None] + place) % lengths.sum(), padding[:, None, None])
+
+    def with_bias(self) -> "Padded":
+        return self._replace(bias=_as_bias(self.bias))
+
+    def attend(self, q: Tensor, kv: Tensor, heads: int, dropout_p: float) -> Tensor:
+        """(B, D), from q (B, D) and kv (N, 2 D)."""
+        k, v = take(kv, self.rows.view(-1)).unflatten(0, self.rows.shape).chunk(2, dim=2)
+        return attend(q.unsqueeze(1), k, v, self.bias, heads, dropout_p).squeeze(1)
+
+
+class PackedSequences(NamedTuple):
+    """Sequence packing: whole samples fill G sequences of T rows, and a block-diagonal bias keeps them apart."""
+
+    firsts: Indices  # (B,)
+    first_of_row: Indices  # (G, T). Padding has -1, and attends to itself
+    bias: Any = None  # (G, 1, T, T)
+
+    @classmethod
+    def plan(cls, lengths: np.ndarray, device: torch.device) -> "PackedSequences":
+        T = _power_of_two(max(lengths.max(), min(lengths.sum(), _PACKED_LENGTH)))
+        firsts, end = np.empty(len(lengths), np.int64), 0
+        for sample, length in enumerate(lengths.tolist()):
+            firsts[sample] = first = end if end % T + length <= T else end + -end % T
+            end = first + length
+        first_of_row = np.full((round_up(-(-end // T), device), T), -1)
+        first_of_row.flat[spans(firsts, lengths)] = np.repeat(firsts, lengths)
+        return cls(firsts, first_of_row)
+
+    @property
+    def rows_in_batch(self) -> int:
+        return int(np.prod(self.first_of_row.shape))
+
+    def with_bias(self) -> "PackedSequences":
+        return self._replace(bias=_as_bias(self.first_of_row[:, None, :, None] != self.first_of_row[:, None, None]))
+
+    def attend(self, q: Tensor, kv: Tensor, heads: int, dropout_p: float) -> Tensor:
+        """(G T, D), from q (G T, D) and kv (G T, 2 D)."""
+        q, k, v = (x.unflatten(0, self.first_of_row.shape) for x in (q, *kv.chunk(2, dim=1)))
+        return attend(q, k, v, self.bias, heads, dropout_p).flatten(0, 1)
+
+
+def _power_of_two(length: int) -> int:
+    return 1 << int(max(length, 16) - 1).bit_length()
+
+
+def largest_chunk(device: torch.device) -> int:
+    """The most rows that share one stretch of keys. Longer chunks copy fewer keys, and score more that they hide."""
+    return 256 if is_accelerator(device) else 128
+
+
+class Windows(NamedTuple):
     """Sliding-window attention as G small dense problems: C consecutive rows, and the K keys in their reach.
 
     The chunks ignore where blocks end, so short documents are packed with no padding. The bias keeps them apart.
     """
 
-    keys: Tensor  # (G × K,) rows of the batch
-    bias: Tensor  # (G, 1, Q, K), where Q is C unless only some rows are queries
-    queries: Tensor | None = None  # (G × Q,) places among the query rows
-    restore: Tensor | None = None  # each of those rows' place among the G × Q
+    keys: Indices  # (G, K) rows of the batch
+    slots: Indices  # (3, G, Q, 1) each query's lowest and highest key, and its [CLS]. Q is C if all rows are queries
+    queries: Indices = None  # (G × Q,) places among the query rows
+    restore: Indices = None  # each of those rows' place among the G × Q
+    bias: Any = None  # (G, 1, Q, K)
 
     @classmethod
-    def plan(
-        cls,
-        lengths: np.ndarray,
-        window: int,
-        global_attention: bool,
-        device: torch.device,
-        query_rows: np.ndarray | None,
-    ) -> Self:
-        """The lengths add up to a multiple of `LARGEST_CHUNK`. With no `query_rows`, every row is a query."""
+    def plan(cls, lengths: np.ndarray, window: int, chunk: int, query_rows: np.ndarray | None = None) -> "Windows":
+        """The lengths add up to a multiple of the largest `chunk`. With no `query_rows`, every row is a query."""
         reach = min(window // 2, 1 << int(lengths.max() - 1).bit_length())
-        C = int(np.clip(1 << reach.bit_length() - 1, 16, LARGEST_CHUNK))
+        C = int(np.clip(1 << reach.bit_length() - 1, 16, chunk))
         K = -(-(1 + C + 2 * reach) // 8) * 8  # kernels like multiples of 8
         offsets = offsets_of(lengths)
         start, end = np.repeat(offsets[:-1], lengths), np.repeat(offsets[1:], lengths)  # of each row's block
@@ -164,13 +217,22 @@ class Windows:
         if query_rows is not None:
             query, *picks = _by_chunk(query_rows, query)
         slots = (np.maximum(query - reach, start[query]), np.minimum(query + reach, end[query] - 1), start[query])
-        in_chunk = (np.stack(slots) - origin).clip(min=0).astype(np.int32)
-        lowest, highest, cls_slot = to_device(in_chunk, device)[..., None]
-        slot = torch.arange(K, dtype=torch.int32, device=device)
-        allowed = (slot >= lowest) & (slot <= highest)
+        return cls(keys, (np.stack(slots) - origin).clip(min=0).astype(np.int32)[..., None], *picks)
+
+    def with_bias(self, global_attention: bool) -> "Windows":
+        lowest, highest, cls_slot = self.slots
+        slot = torch.arange(self.keys.shape[1], dtype=torch.int32, device=lowest.device)
+        hidden = (slot < lowest) | (slot > highest)
         if global_attention:
-            allowed.scatter_(2, cls_slot.long(), True)
-        return cls(to_device(keys.ravel(), device), as_bias(allowed[:, None]), *(to_device(p, device) for p in picks))
+            hidden.scatter_(2, cls_slot.long(), False)
+        return self._replace(bias=_as_bias(hidden[:, None]))
+
+    def attend(self, q: Tensor, kv: list[Tensor], heads: int, dropout_p: float) -> Tensor:
+        """A row for each query, from q (queries, D). `kv` is the keys and the values, each (N, D), or both as one."""
+        q = take(q, self.queries).unflatten(0, (len(self.keys), -1))
+        gathered = [take(x, self.keys.view(-1)).unflatten(0, self.keys.shape) for x in kv]
+        k, v = gathered if len(kv) == 2 else gathered[0].chunk(2, dim=2)
+        return take(attend(q, k, v, self.bias, heads, dropout_p).flatten(0, 1), self.restore)
 
 
 def _by_chunk(query_rows: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -182,35 +244,3 @@ def _by_chunk(query_rows: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, n
     rows, places = np.repeat(chunks[:, 0], Q), np.zeros(G * Q, np.int64)
     rows[restore], places[restore] = query_rows, np.arange(len(query_rows))
     return rows.reshape(G, Q), places, restore
-
-
-def dropout(x: Tensor, dropout_p: float) -> Tensor:
-    """Every call draws a new mask. On a CPU it takes a quarter of the time of `F.dropout`, which can be half a step."""
-    if not dropout_p or x.device.type != "cpu":
-        return F.dropout(x, dropout_p, training=dropout_p > 0)
-    return _PackedDropout.apply(x, dropout_p)
-
-
-class _PackedDropout(torch.autograd.Function):
-    """The mask is drawn, and kept for the backward pass, as one byte for every eight elements."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dropout_p: float) -> Tensor:
-        quantiles, ctx.unpacked = _byte_distribution(dropout_p)
-        draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 32 + 1)  # seeded by torch
-        ctx.packed = torch.from_numpy(quantiles.take(draws.view(np.uint16)))
-        return _PackedDropout.backward(ctx, x)[0]
-
-    @staticmethod
-    def backward(ctx: Any, x: Tensor) -> tuple[Tensor, None]:
-        mask = ctx.unpacked.index_select(0, ctx.packed.int()).view(-1)[: x.numel()]
-        return mask.view(x.shape).to(x.dtype).mul_(x), None
-
-
-@cache
-def _byte_distribution(dropout_p: float) -> tuple[np.ndarray, Tensor]:
-    """The 2¹⁶ quantiles of a byte whose bits are each 0 with this chance, and each byte as eight scaled factors."""
-    kept = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-    cumulative = np.where(kept, 1 - dropout_p, dropout_p).prod(axis=1).cumsum()
-    quantiles = cumulative.searchsorted((np.arange(2**16) + 0.5) / 2**16)
-    return quantiles.astype(np.uint8), torch.from_numpy(kept / (1 - dropout_p)).float()

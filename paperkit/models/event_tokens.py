@@ -20,6 +20,8 @@ class EventTokens(nn.Module):
         super().__init__()
         self.slots = features.slots
         self.tables = nn.Embedding(features.rows, category_width, padding_idx=MISSING)  # every M^(j), concatenated
+        owners = torch.tensor([feature for feature, slots in enumerate(features.slots) for _ in range(slots)])
+        self.feature_of_slot = nn.Buffer(owners, persistent=False)
         m = category_width * len(features.slots) + features.numbers
         self.W = nn.Linear(m, width, bias=False)  # no bias, as in T = A W
 
@@ -27,7 +29,7 @@ class EventTokens(nn.Module):
         """A, (N, m): each categorical feature's vector, then the numbers. A list's vectors are summed."""
         vectors = self.tables(categories)  # (N, slots, c)
         if max(self.slots) > 1:
-            vectors = torch.stack([feature.sum(1) for feature in vectors.split(self.slots, dim=1)], dim=1)
+            vectors = torch.zeros_like(vectors[:, : len(self.slots)]).index_add_(1, self.feature_of_slot, vectors)
         return torch.cat([vectors.flatten(1), numbers], dim=1)
 
     def forward(self, categories: Tensor, numbers: Tensor, gates: Tensor | None = None) -> Tensor:

@@ -1,9 +1,9 @@
 """The Transformer backbone (Structformer §4.1): [CLS], learned positions, post-norm layers and GELU.
 
-A batch is its sessions' events end to end, (N, ...). Sessions are padded only for attention.
+A batch is its sessions' events end to end, (N, ...). No session is padded to the longest.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from paperkit.models.attention import LengthGroups, attend, attend_from_cls, chunked, dropout, round_up
+from paperkit.models.attention import Indices, LengthGroups, PackedSequences, attend_from_cls, take
 from paperkit.models.event_tokens import EventTokens
+from paperkit.models.kernels import Linears, chunked, dropout, round_up
 from paperkit.models.mimetic import frequencies, reserve_for_positions
-from paperkit.runtime.devices import compute_dtype, to_device
+from paperkit.runtime.devices import compute_dtype, is_accelerator, staged
 from paperkit.tokenizers.arrays import spans
 
 if TYPE_CHECKING:
     from paperkit.models.configs import Features, StructformerShape
+
+
+class Plan(NamedTuple):
+    """All that depends on a batch's lengths. Its R rows hold B [CLS], N events, and a little padding."""
+
+    layout: LengthGroups | PackedSequences
+    events: Indices  # (R,) each row's event. A [CLS] or padding holds any for now
+    positions: Indices  # (R,)
+    rows: Indices  # (B + N,) those that are not padding
 
 
 class Layer(nn.Module):
@@ -36,37 +46,34 @@ class Layer(nn.Module):
         for projection in (self.query, self.key_value, self.out):
             nn.init.zeros_(projection.bias)
 
-    def forward(self, x: Tensor, groups: LengthGroups, cls_only: bool) -> Tensor:
-        """(N, D) to (N, D), or to (B, D) when only [CLS] is read afterwards."""
+    def linear_groups(self) -> list[tuple[nn.Module, ...]]:
+        return [(self.query, self.key_value), (self.out,), (self.up,), (self.down,)]
+
+    def forward(self, x: Tensor, linears: Linears, layout: LengthGroups | PackedSequences, cls_only: bool) -> Tensor:
+        """(R, D) to (R, D), or to (B, D) when only [CLS] is read afterwards."""
         dropout_p, read = self.training * self.dropout_p, self.norm1(x) if self.pre_norm else x
-        if cls_only:
-            first, (key, value) = x.index_select(0, groups.firsts), self.key_value.weight.chunk(2)
+        if cls_only and isinstance(layout, LengthGroups):  # far less arithmetic, in more launches
+            first, (key, value) = take(x, layout.firsts), self.key_value.weight.chunk(2)
             q, bias = self.query(self.norm1(first) if self.pre_norm else first), self.key_value.bias.chunk(2)[1]
-            x, context = first, attend_from_cls(q, read, key, value, bias, groups, self.heads, dropout_p)
+            x, context = first, attend_from_cls(q, read, key, value, bias, layout, self.heads, dropout_p)
         else:
-            context = self._attend(read.to(compute_dtype(x.device)), groups, dropout_p)
+            read, D = read.to(compute_dtype(x.device)), x.shape[1]
+            q, kv = linears.together((self.query, self.key_value), read, [D, 2 * D])
+            context = layout.attend(q, kv, self.heads, dropout_p)
+            if cls_only:
+                x, context = take(x, layout.firsts), take(context, layout.firsts)
 
-        x = x + dropout(self.out(context), dropout_p)
+        x = x + dropout(linears(self.out, context), dropout_p)
         if self.pre_norm:
-            return x + self._feed_forward(self.norm2(x), dropout_p)
+            return x + self._feed_forward(self.norm2(x), linears, dropout_p)
         x = self.norm1(x)
-        return self.norm2(x + self._feed_forward(x, dropout_p))
+        return self.norm2(x + self._feed_forward(x, linears, dropout_p))
 
-    def _feed_forward(self, x: Tensor, dropout_p: float) -> Tensor:
+    def _feed_forward(self, x: Tensor, linears: Linears, dropout_p: float) -> Tensor:
         def widened(x: Tensor) -> Tensor:
-            return self.down(dropout(F.gelu(self.up(x)), dropout_p))
+            return linears(self.down, dropout(F.gelu(linears(self.up, x)), dropout_p))
 
         return dropout(chunked(widened, x, elements=self.up.out_features), dropout_p)
-
-    def _attend(self, x: Tensor, groups: LengthGroups, dropout_p: float) -> Tensor:
-        projected = [self.query(x), self.key_value(x)]
-        if x.device.type == "cpu":  # every group has a new shape, and compiling its bf16 kernels costs more than fp32
-            projected = [rows.to(self.query.weight.dtype) for rows in projected]
-        inputs = zip(*map(groups.rectangles, projected), groups.biases, strict=True)
-        contexts = [
-            attend(q, k, v, bias, self.heads, dropout_p) for q, kv, bias in inputs for k, v in [kv.chunk(2, dim=2)]
-        ]
-        return torch.cat([context.flatten(0, 1) for context in contexts]).index_select(0, groups.row_places)
 
 
 class Structformer(nn.Module):
@@ -90,9 +97,21 @@ class Structformer(nn.Module):
         """For Muon."""
         return [weight for weight in self.layers.parameters() if weight.ndim == 2]
 
-    def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray, gates: Tensor | None = None) -> Tensor:
-        """(B, outputs), from the events of B sessions with these lengths. `gates` are those of `EventTokens`."""
-        return self.head(self.encode(categories, numbers, lengths, gates, cls_only=True))
+    def forward(
+        self,
+        categories: Tensor,
+        numbers: Tensor,
+        lengths: np.ndarray,
+        gates: Tensor | None = None,
+        plan: Plan | None = None,
+    ) -> Tensor:
+        """(B, outputs), from the events of B sessions with these lengths. `gates` are those of `EventTokens`.
+
+        `plan` is `self.plan(lengths)` on the device, if that was made ahead.
+        """
+        if plan is None:
+            return self.head(self.encode(categories, numbers, lengths, gates, cls_only=True))
+        return self.head(self._encode(categories, numbers, gates, plan, cls_only=True))
 
     def encode(
         self,
@@ -103,15 +122,27 @@ class Structformer(nn.Module):
         cls_only: bool = False,
     ) -> Tensor:
         """The last layer's output: (B + N, D) with each session's [CLS] before its events, or (B, D) at [CLS] alone."""
-        device, lengths = numbers.device, lengths + 1
-        rows = round_up(lengths.sum())
-        position = np.pad(spans(np.zeros_like(lengths), lengths), (0, rows - lengths.sum()))
-        source = to_device((np.cumsum(position > 0) - 1).clip(min=0), device)  # a [CLS] row holds any event for now
-        x = self.tokens(*(part.index_select(0, source) for part in (categories, numbers, gates) if part is not None))
-        position_of = to_device(position, device)
-        x = torch.where(position_of[:, None] == 0, self.cls, x) + self.positions(position_of)
-        groups = LengthGroups.plan(lengths, rows, device)
-        for layer in self.layers:
-            inputs = (x, groups, cls_only and layer is self.layers[-1])
+        return self._encode(categories, numbers, gates, staged(self.plan(lengths), numbers.device)(), cls_only)
+
+    def plan(self, lengths: np.ndarray) -> Plan:
+        """On the host."""
+        device, lengths = self.cls.device, lengths + 1
+        layout = (
+            PackedSequences.plan(lengths, device)
+            if is_accelerator(device)
+            else LengthGroups.plan(lengths, round_up(lengths.sum(), device))
+        )
+        rows, positions = spans(layout.firsts, lengths), np.zeros(layout.rows_in_batch, np.int64)
+        positions[rows] = spans(np.zeros_like(lengths), lengths)
+        return Plan(layout, (np.cumsum(positions > 0) - 1).clip(min=0), positions, rows)
+
+    def _encode(self, categories: Tensor, numbers: Tensor, gates: Tensor | None, plan: Plan, cls_only: bool) -> Tensor:
+        layers: Any = self.layers
+        layout = plan.layout.with_bias()
+        linears = Linears((group for layer in layers for group in layer.linear_groups()), numbers.device)
+        x = self.tokens(*(take(part, plan.events) for part in (categories, numbers, gates) if part is not None))
+        x = torch.where(plan.positions[:, None] == 0, self.cls, x) + self.positions(plan.positions)
+        for layer in layers:
+            inputs = (x, linears, layout, cls_only and layer is layers[-1])
             x = checkpoint(layer, *inputs, use_reentrant=False) if self.gradient_checkpointing else layer(*inputs)
-        return self.norm(x if cls_only else x[: lengths.sum()])
+        return self.norm(x if cls_only else take(x, plan.rows))

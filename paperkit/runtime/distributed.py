@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from paperkit.errors import PaperkitError
 from paperkit.runtime.devices import pick_device
 
 _TIMEOUT = timedelta(days=7)  # the other ranks wait while rank 0 reads a log or searches trees
+_GPU_TIMEOUT = timedelta(minutes=10)  # NCCL runs only inside a step, once every rank has begun it
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class ProcessGroup:
 
     rank: int = 0
     world_size: int = 1
+    gpus: Any = None  # torch's NCCL group. Whatever is on the host goes through gloo
 
     @property
     def shard(self) -> slice:
@@ -33,7 +36,7 @@ class ProcessGroup:
     def all_reduce(self, value: Tensor) -> Tensor:
         """The sum over the ranks, in place."""
         if self.world_size > 1:
-            dist.all_reduce(value)
+            dist.all_reduce(value, group=self.gpus if value.is_cuda else None)
         return value
 
     def all_gather_bytes(self, message: bytes) -> list[bytes]:
@@ -86,9 +89,10 @@ def init_distributed() -> Iterator[ProcessGroup]:
     if on_gpus := pick_device().type == "cuda":
         check_gpus(int(os.environ["LOCAL_WORLD_SIZE"]))
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    os.environ["PAPERKIT_DEVICE"] = "cuda" if on_gpus else "cpu"  # each has its own GPU, and gloo cannot use Apple's
-    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_TIMEOUT)
-    _current = ProcessGroup(dist.get_rank(), dist.get_world_size())
+    os.environ["PAPERKIT_DEVICE"] = f"cuda:{os.environ['LOCAL_RANK']}" if on_gpus else "cpu"  # gloo cannot use MPS
+    dist.init_process_group("gloo", timeout=_TIMEOUT)
+    gpus = dist.new_group(backend="nccl", timeout=_GPU_TIMEOUT) if on_gpus else None
+    _current = ProcessGroup(dist.get_rank(), dist.get_world_size(), gpus)
     for name in ("TORCHELASTIC_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE"):  # child processes are outside the group
         del os.environ[name]
     try:

@@ -25,6 +25,7 @@ from paperkit.errors import PaperkitError
 
 Report = Callable[[float], None]  # receives the fraction of a job that is done
 Job = Callable[[Report], None]
+Show = Callable[[np.ndarray], None]  # receives that fraction for each job
 # For the processes that we start, and never for a user's own. Otherwise glibc hands a step's activations back to the
 # system, which must zero them again for the next step (docs/performance.md).
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -32,34 +33,57 @@ _MOST_WORKERS = 8  # each holds its own copy of torch
 _RANK0 = "PAPERKIT_RANK0"  # the address of its socket
 
 
-def run_in_turn(jobs: list[Job], costs: list[float], title: str) -> None:
-    progress, done = _Progress(costs, title), np.zeros(len(jobs))
-    with progress.bar:
-        for place, job in enumerate(jobs):
+@contextmanager
+def progress_bar(costs: list[float], title: str) -> Iterator[Show]:
+    """One bar for several runs, each weighted by its cost."""
 
-            def report(share: float, place: int = place) -> None:
-                done[place] = share
-                progress.show(done)
+    def show(done: np.ndarray) -> None:
+        bar.set_postfix_str(f"{int((done >= 1).sum())} of {len(done)} runs trained", refresh=False)
+        bar.update(min(1.0, float(done @ costs / sum(costs))) - bar.n)
 
-            job(report)
+    layout = "{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left{postfix}"
+    with tqdm(desc=title, total=1.0, bar_format=layout, smoothing=0, miniters=0, file=sys.stderr) as bar:
+        yield show
 
 
-def run_in_workers(jobs: list[Job], costs: list[float], title: str) -> None:
-    """Workers write their progress to a shared array, since a job can take hours and joblib reports only whole ones."""
-    workers = min(len(jobs), loky.cpu_count(), _MOST_WORKERS)
-    threads = str(loky.cpu_count() // workers)
+def cores() -> int:
+    """This process's share of the machine's, where `torchrun` has started several."""
+    return int(max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+
+
+def most_workers() -> int:
+    return min(cores(), _MOST_WORKERS)
+
+
+def run_in_turn(jobs: list[Job], show: Show) -> None:
+    done = np.zeros(len(jobs))
+    for place, job in enumerate(jobs):
+
+        def report(share: float, place: int = place) -> None:
+            done[place] = share
+            show(done)
+
+        job(report)
+
+
+def run_in_workers(jobs: list[Job], workers: int, show: Show) -> None:
+    """In their order. Workers write their progress to a file, since a job can take hours and futures tell only its end.
+
+    The file is not mapped, since Windows cannot remove one that is.
+    """
+    workers = min(workers, len(jobs))
+    threads = str(max(1, cores() // workers))
     environment = {"PAPERKIT_HOME": str(store.home()), "OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads}
-    order, progress = np.argsort(-np.array(costs), kind="stable"), _Progress(costs, title)  # so that all end together
-    with tempfile.TemporaryDirectory() as scratch, progress.bar, _quiet_restarts():
-        done = np.memmap(shared := Path(scratch) / "progress", np.float64, "w+", shape=len(jobs))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, _quiet_restarts():
+        np.zeros(len(jobs)).tofile(shared := Path(scratch) / "progress")
         pool = loky.ProcessPoolExecutor(workers, env=environment | KEEP_FREED_MEMORY, **_worker_options())
         try:
-            waiting = {pool.submit(_work, jobs[place], shared, place) for place in order}
+            waiting = {pool.submit(_work, job, shared, place) for place, job in enumerate(jobs)}
             while waiting:
                 finished, waiting = wait(waiting, timeout=0.5, return_when=FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
-                progress.show(done)
+                show(np.fromfile(shared))
         except BaseException:
             pool.shutdown(kill_workers=True)
             raise
@@ -82,24 +106,24 @@ def has_rank0() -> bool:
     return _RANK0 in os.environ
 
 
-def send_to_rank0(request: dict[str, Any], report: Report) -> None:
+def send_to_rank0(request: Any, show: Show) -> None:
     with Client(os.environ[_RANK0]) as rank0:
         _send(rank0, request)
-        while isinstance(reply := json.loads(rank0.recv_bytes()), float):
-            report(reply)
+        while isinstance(reply := json.loads(rank0.recv_bytes()), list):
+            show(np.array(reply))
     if reply is not None:
         raise (PaperkitError if reply["is_for_users"] else RuntimeError)(reply["error"])
 
 
 @contextmanager
-def serving(handle: Callable[[dict[str, Any], Report], None]) -> Iterator[None]:
+def serving(handle: Callable[[Any, Show], None]) -> Iterator[None]:
     """While the block runs, this process handles `send_to_rank0` for the processes that it starts."""
 
     def serve() -> None:
         while True:
             with listener.accept() as kernel:
                 try:
-                    handle(json.loads(kernel.recv_bytes()), lambda share: _send(kernel, share))
+                    handle(json.loads(kernel.recv_bytes()), lambda done: _send(kernel, done.tolist()))
                     _send(kernel, None)
                 except PaperkitError as error:
                     _send(kernel, {"error": str(error), "is_for_users": True})
@@ -120,8 +144,12 @@ def _send(connection: Connection, message: Any) -> None:
 
 
 def _work(job: Job, shared: Path, place: int) -> None:
-    done = np.memmap(shared, np.float64, "r+")
-    job(lambda share: done.put(place, share))
+    def report(share: float) -> None:
+        file.seek(8 * place)
+        file.write(np.float64(share).tobytes())
+
+    with shared.open("r+b", buffering=0) as file:
+        job(report)
 
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
@@ -149,16 +177,3 @@ def _quiet_restarts() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "A worker (stopped|was restarted)")
         yield
-
-
-class _Progress:
-    """One bar for several runs, each weighted by its cost."""
-
-    def __init__(self, costs: list[float], title: str) -> None:
-        self.costs = np.array(costs)
-        layout = "{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left{postfix}"
-        self.bar = tqdm(desc=title, total=1.0, bar_format=layout, smoothing=0, miniters=0, file=sys.stderr)
-
-    def show(self, done: np.ndarray) -> None:
-        self.bar.set_postfix_str(f"{int((done >= 1).sum())} of {len(done)} runs trained", refresh=False)
-        self.bar.update(min(1.0, float(done @ self.costs / self.costs.sum())) - self.bar.n)

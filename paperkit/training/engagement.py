@@ -4,6 +4,7 @@
 trees share the labels and run in a process without it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from paperkit.errors import PaperkitError
 from paperkit.events.labels import Counting, classify, session_counts
 from paperkit.events.splits import SPLITS
 from paperkit.models.configs import Features
-from paperkit.tokenizers.arrays import offsets_of, spans
+from paperkit.tokenizers.arrays import batches_of, offsets_of, spans
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.training.batching import chunks, fixed_subset, jittered
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from paperkit.runtime.distributed import ProcessGroup
 
 _SCORED_TOGETHER = 128  # sessions
+_SCORED_ON_A_GPU = 2**15  # events
 _GAP = 0  # the column of the seconds since the previous event
 
 
@@ -92,13 +94,11 @@ class Engagement:
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
         from torch.nn import functional as F
 
-        from paperkit.runtime.devices import to_device
-
         samples = self.splits["fit"][samples]
-        inputs = self._inputs(samples, self.objective.jitter, epoch)
+        forward = self._forward(samples, self.objective.jitter, epoch)
 
         def loss() -> "torch.Tensor":
-            outputs, targets = self._predict(*inputs), to_device(self.targets[samples], self.device)
+            outputs, targets = forward()
             if self.objective.cuts:
                 return F.cross_entropy(outputs, targets, reduction="sum")
             return F.mse_loss(outputs[:, 0], targets, reduction="sum")
@@ -108,11 +108,18 @@ class Engagement:
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
+        from paperkit.runtime.devices import in_halves, is_accelerator
+
         samples = fixed_subset(self.splits[split], most)
         order = self.lengths[samples].argsort(kind="stable")  # like lengths together make few, full attention groups
-        shard = chunks(samples[order], _SCORED_TOGETHER)[self.group.shard]
+        if is_accelerator(self.device):
+            batches = [order[some] for some in batches_of(self.lengths[samples[order]] + 1, _SCORED_ON_A_GPU)]
+        else:
+            batches = chunks(order, _SCORED_TOGETHER)
+        shard = [samples[some] for some in batches[self.group.shard] if len(some)]
+        parts = [part for some in shard for part in in_halves(lambda half: self._forward(half)()[0], some)]
         none = torch.zeros(0, len(self.objective.cuts) + 1, device=self.device)  # a rank's shard can be empty
-        found = torch.cat([none, *(self._predict(*self._inputs(some)) for some in shard)]).cpu().numpy()
+        found = torch.cat([none, *parts]).cpu().numpy()
         samples, outputs = self.group.gather(np.concatenate([samples[:0], *shard]), found)
         return {**score_outputs(outputs, self.targets[samples]), "outputs": outputs, "samples": samples}
 
@@ -138,10 +145,23 @@ class Engagement:
             numbers[:, _GAP] = tokens["numbers"][np.insert(later, firsts - np.arange(len(firsts)), rows[firsts]), _GAP]
         return tokens["categories"][moved], numbers, lengths
 
-    def _predict(self, categories: np.ndarray, numbers: np.ndarray, lengths: np.ndarray) -> "torch.Tensor":
-        from paperkit.runtime.devices import to_device
+    def _forward(
+        self, samples: np.ndarray, jitter: float = 0.0, epoch: int = 0
+    ) -> Callable[[], tuple["torch.Tensor", "torch.Tensor"]]:
+        """Does the host's work now. What it returns gives the outputs and the targets."""
+        from paperkit.models.structformer import Structformer
+        from paperkit.runtime.devices import staged
 
-        return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()
+        categories, numbers, lengths = self._inputs(samples, jitter, epoch)
+        # A subclass may not take the plan, and then makes its own.
+        ahead = {"plan": self.model.plan(lengths)} if type(self.model) is Structformer else {}
+        on_device = staged((categories, numbers, self.targets[samples], ahead), self.device)
+
+        def forward() -> tuple["torch.Tensor", "torch.Tensor"]:
+            categories, numbers, targets, planned = on_device()
+            return self.model(categories, numbers, lengths, **planned).float(), targets
+
+        return forward
 
 
 def score_outputs(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:

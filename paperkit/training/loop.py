@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, cast
@@ -13,9 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
-from paperkit.errors import PaperkitError
 from paperkit.runtime.checkpoints import Checkpoints
-from paperkit.runtime.devices import autocast
+from paperkit.runtime.devices import autocast, is_accelerator, is_out_of_memory, naming_out_of_memory
 from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from paperkit.training.batching import chunks, prefetched, shuffled_steps
 from paperkit.training.muon import add_muon
@@ -54,8 +52,11 @@ class Loop:
         model: Any = task.model
         self.model = model
         self.steps = steps = int(settings.steps(task.samples))
-        self.micro_batch = settings.batch
         self.is_divisible = getattr(task, "is_divisible", True)
+        # Accumulation only saves memory, and multiplies the launches. So a GPU first tries the step as one batch.
+        self.micro_batch = settings.batch * (
+            settings.accumulation if is_accelerator(device) and self.is_divisible else 1
+        )
 
         # Plain numbers, since a checkpoint can hold no others. With no weight decay, AdamW is Adam.
         learning_rate, betas, weight_decay = float(settings.rate), (0.9, float(settings.beta2)), float(settings.decay)
@@ -68,7 +69,9 @@ class Loop:
         self.scheduler = LambdaLR(self.optimiser, lambda done: float(settings.ramp(done + 1, steps)))
         self.plateau = ReduceLROnPlateau(self.optimiser, patience=patience, min_lr=lowest)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.scaler.scale(torch.zeros((), device=device))  # sets it up, also on a rank that gets no samples
 
+    @naming_out_of_memory("on the smallest batch that this model can take")
     def step(self, batches: list[Batch]) -> Tensor:
         """One optimiser step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
         targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
@@ -83,9 +86,10 @@ class Loop:
                     self.scaler.scale(loss).backward()
                     mean += loss.detach()
                 break
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
                 loss = mean  # frees the failed attempt's activations
-                self._handle_oom(batches)
+                if not (is_out_of_memory(error) and self._handle_oom(batches)):
+                    raise
         self.group.average_gradients(self.model)
         if self.settings.max_grad_norm:
             self.scaler.unscale_(self.optimiser)
@@ -106,7 +110,7 @@ class Loop:
         resumed = done.step
         order = islice(shuffled_steps(self.task.samples, settings.batch * settings.accumulation, seed), resumed, steps)
         batches = (self.micro_batches(samples, epoch) for epoch, samples in order)
-        for micro_batches in batches if self.device.type == "cpu" else prefetched(batches):
+        for micro_batches in prefetched(batches) if is_accelerator(self.device) else batches:
             done.step += 1
             if self.group.world_size > 1 and self.is_divisible:  # or the ranks would share their dropout
                 torch.manual_seed(np.random.SeedSequence([seed, done.step, self.group.rank]).generate_state(1)[0])
@@ -129,6 +133,7 @@ class Loop:
         """This rank's share of a step's samples, gathered on the host."""
         return self._split(samples[self.group.shard] if self.is_divisible else samples, epoch)
 
+    @naming_out_of_memory("while scoring")
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         self.model.eval()
         with torch.no_grad(), autocast(self.device, self.dtype):
@@ -137,7 +142,8 @@ class Loop:
 
     def _evaluate(self, done: Progress, learning_rate: float) -> None:
         settings, held_out, is_last = self.settings, getattr(self.task, "held_out", ()), done.step == self.steps
-        train_loss = torch.stack(done.losses).mean().item()
+        if (train_loss := self._train_loss(done)) is None:
+            return
         point: dict[str, Any] = {"step": done.step, "rate": learning_rate, "train_loss": train_loss}
         if "tune" in held_out and (is_last or (len(done.curve) + 1) % settings.tune_every == 0):
             point["tune_loss"] = self.score("tune", settings.tune_samples or settings.curve_samples)["loss"]
@@ -149,13 +155,29 @@ class Loop:
         if done.has_diverged:
             return
         if point.get("tune_loss", math.inf) < done.best_loss:
-            done.best, done.best_loss = deepcopy(self.model.state_dict()), point["tune_loss"]
-            done.kept_step = done.step
+            done.best = {name: weight.to("cpu", copy=True) for name, weight in self.model.state_dict().items()}
+            done.best_loss, done.kept_step = point["tune_loss"], done.step
         if settings.schedule == "plateau" and not is_last and ("tune_loss" in point or "tune" not in held_out):
             before = self.optimiser.param_groups[0]["lr"]
             self.plateau.step(point.get("tune_loss", train_loss))
             if (after := self.optimiser.param_groups[0]["lr"]) != before:
                 self.scheduler.base_lrs[0] *= after / before  # or the next step would undo the cut
+
+    def _train_loss(self, done: Progress) -> float | None:
+        """The mean since the last evaluation. Not finite means diverged, and None that no step has counted yet.
+
+        Under fp16 the scaler skips a step that overflows, and halves its scale. That is routine until the scale is gone.
+        """
+        losses = torch.stack(done.losses)
+        if not self.scaler.is_enabled():
+            return losses.mean().item()
+        if self.scaler.get_scale() < 1:
+            return math.nan
+        if losses.isfinite().any():
+            return losses[losses.isfinite()].mean().item()
+        if done.curve:  # the weights have not moved since
+            return float(done.curve[-1]["train_loss"])
+        return math.nan if done.step == self.steps else None
 
     def _split(self, samples: np.ndarray, epoch: int) -> list[Batch]:
         return [
@@ -166,18 +188,16 @@ class Loop:
         """A batch that was gathered ahead can be larger than what now fits."""
         return self._split(*batch.source) if batch.source and len(batch.source[0]) > self.micro_batch else [batch]
 
-    def _handle_oom(self, batches: list[Batch]) -> None:
-        """First turn on gradient checkpointing, and then halve the micro-batch."""
+    def _handle_oom(self, batches: list[Batch]) -> bool:
+        """Halve the micro-batch down to `batch`, then turn on gradient checkpointing, then halve on. False at the end."""
         largest = max((len(batch.source[0]) for batch in batches if batch.source), default=1)
-        if not getattr(self.model, "gradient_checkpointing", True):
+        if largest <= self.settings.batch and not getattr(self.model, "gradient_checkpointing", True):
             self.model.gradient_checkpointing = True
         elif self.is_divisible and largest > 1:
             self.micro_batch = -(-largest // 2)
         else:
-            raise PaperkitError(
-                f"The {self.device.type} device ran out of memory on the smallest batch that this model can take. Free "
-                "some of it, or choose a smaller profile."
-            ) from None
+            return False
+        return True
 
     def _checkpoint(self, done: Progress) -> dict[str, Any]:
         state = {name: getattr(self, name).state_dict() for name in _STATEFUL}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from paperkit.runtime.distributed import ProcessGroup
 
 _VALIDATION_SEED = (0,)
-_SCORED_TOGETHER = 4096  # tokens
+_SCORED_TOGETHER, _SCORED_ON_A_GPU = 2**12, 2**15  # tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,18 +95,22 @@ class MaskedLM:
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
         from torch.nn import functional as F
 
-        from paperkit.runtime.devices import to_device
+        from paperkit.models.longformer import Longformer
+        from paperkit.runtime.devices import staged
 
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
         if self.objective.jitter:
             text = jitter_events(text, self.objective.jitter, np.random.default_rng([self.seed, epoch, samples[0]]))
         input_ids, lengths, masked, labels = self._inputs(text)
+        # A subclass may not take the plan, and then makes its own.
+        ahead = {"plan": self.model.plan(lengths, masked)} if type(self.model) is Longformer else {}
+        on_device = staged((input_ids, labels, ahead), self.device)
 
         def loss() -> "torch.Tensor":
             """The cross-entropy of the masked tokens."""
-            ids, targets = to_device(input_ids, self.device), to_device(labels, self.device)
+            ids, targets, planned = on_device()
             if hasattr(self.model, "loss"):  # the same as below, a few rows of logits at a time
-                return self.model.loss(ids, lengths, masked, targets)
+                return self.model.loss(ids, lengths, masked, targets, **planned)
             return F.cross_entropy(self.model(ids, lengths, masked).float(), targets, reduction="sum")
 
         return Batch(len(labels), loss)
@@ -114,20 +118,23 @@ class MaskedLM:
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
-        from paperkit.runtime.devices import to_device
+        from paperkit.runtime.devices import in_halves, is_accelerator, staged
+
+        def scored(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            text = mask_for_scoring(self.documents, passages[some], self.objective)
+            input_ids, lengths, masked_rows, labels = self._inputs(text)
+            ids, targets = staged((input_ids, labels), self.device)()
+            logits = self.model(ids, lengths, masked_rows).float()
+            losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+            scores = torch.stack([losses, logits.argmax(dim=1) == targets], dim=1)
+            return passages[some].rows[text.mask], scores.cpu().numpy()
 
         passages = fixed_passages(self.documents, split, self.objective, most)
-        samples, scores = [np.zeros(0, np.int64)], [np.zeros((0, 2), np.float32)]
-        together = max(1, int(_SCORED_TOGETHER / passages.lengths.mean()))
-        for some in chunks(np.arange(len(passages)), together)[self.group.shard]:
-            text = mask_for_scoring(self.documents, passages[some], self.objective)
-            ids, lengths, masked_rows, labels = self._inputs(text)
-            logits = self.model(to_device(ids, self.device), lengths, masked_rows).float()
-            targets = to_device(labels, self.device)
-            losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-            samples.append(passages[some].rows[text.mask])
-            scores.append(torch.stack([losses, logits.argmax(dim=1) == targets], dim=1).cpu().numpy())
-        rows, outputs = self.group.gather(np.concatenate(samples), np.concatenate(scores))
+        tokens = _SCORED_ON_A_GPU if is_accelerator(self.device) else _SCORED_TOGETHER
+        found = [(np.zeros(0, np.int64), np.zeros((0, 2), np.float32))]  # a rank's shard can be empty
+        for some in chunks(np.arange(len(passages)), max(1, int(tokens / passages.lengths.mean())))[self.group.shard]:
+            found += in_halves(scored, some)
+        rows, outputs = self.group.gather(*map(np.concatenate, zip(*found, strict=True)))
         roles, loss = self.documents.tokens["roles"][rows], outputs[:, 0].sum(dtype=float) / max(len(rows), 1)
         masked, right = (np.bincount(roles, weights, len(Role)).tolist() for weights in (None, outputs[:, 1]))
         return {"loss": float(loss), "masked": masked, "correct": right, "samples": rows, "outputs": outputs}

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): momentum, made nearly orthogonal, so that a matrix learns as fast in every direction.
 
 `torch.optim.Muon` computes in bf16, one matrix at a time. On a CPU without bf16 that takes longer than all the rest
-of a step, so this one works in fp32, on all the matrices of a shape at once.
+of a step, and on a GPU it launches some thirty kernels a matrix. This one takes all the matrices of a shape at once.
 """
 
 from collections import defaultdict
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from paperkit.errors import PaperkitError
+from paperkit.runtime.devices import pick_dtype
 
 _MOMENTUM = 0.9
 _ITERATIONS = 3  # the usual five train these small matrices no better
@@ -43,26 +44,37 @@ def add_muon(adamw: torch.optim.AdamW, matrices: list[nn.Parameter]) -> None:
 
 @torch.no_grad()
 def _step(gradients: dict[Tensor, Tensor], state: dict[Tensor, dict[str, Tensor]], rate: float, decay: float) -> None:
+    if not gradients:
+        return
+    for matrix in (matrix for matrix in gradients if matrix not in state):
+        state[matrix] = {
+            "step": torch.zeros(()),
+            "momentum": torch.zeros_like(matrix),
+        }  # AdamW loads none without "step"
+    momenta = [state[matrix]["momentum"] for matrix in gradients]
+    torch._foreach_lerp_(momenta, [*gradients.values()], 1 - _MOMENTUM)
+    nesterov = torch._foreach_lerp([*gradients.values()], momenta, _MOMENTUM)
+    torch._foreach_mul_([*gradients], 1 - rate * decay)
+
     by_shape: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    for matrix, gradient in gradients.items():
-        if matrix not in state:  # AdamW loads only states that have a "step"
-            state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
-        nesterov = gradient.lerp(state[matrix]["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        matrix, nesterov = matrix.view(len(matrix), -1), nesterov.flatten(1)  # a convolution's kernel, by its outputs
-        is_tall = matrix.shape[0] > matrix.shape[1]
-        by_shape[tuple(sorted(matrix.shape))].append((matrix.T, nesterov.T) if is_tall else (matrix, nesterov))
-    for (_, longer), pairs in by_shape.items():
+    for weight, update in zip(gradients, nesterov, strict=True):
+        matrix = weight.view(len(weight), -1)  # a convolution's kernel, by its outputs
+        by_shape[tuple(matrix.shape)].append((matrix, update.flatten(1)))
+    for (rows, columns), pairs in by_shape.items():
         matrices, updates = zip(*pairs, strict=True)
-        for matrix, update in zip(matrices, orthogonalise(torch.stack(updates)), strict=True):
-            # At this scale an update is as large as AdamW's, so one learning rate suits both (Liu et al., 2025).
-            matrix.mul_(1 - rate * decay).sub_(update, alpha=rate * 0.2 * longer**0.5)
+        x = torch.stack(updates)
+        x = orthogonalise(x.mT.contiguous()).mT.contiguous() if rows > columns else orthogonalise(x)
+        # At this scale an update is as large as AdamW's, so one learning rate suits both (Liu et al., 2025).
+        torch._foreach_sub_(matrices, x.unbind(), alpha=rate * 0.2 * max(rows, columns) ** 0.5)
 
 
 def orthogonalise(x: Tensor) -> Tensor:
     """(B, rows, columns), with rows ≤ columns. Newton-Schulz iterations take the larger singular values to about 1."""
     a, b, c = _QUINTIC
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    dtype, x = x.dtype, x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    if x.is_cuda and pick_dtype(x.device) == torch.bfloat16:  # fp32 has no tensor cores
+        x = x.bfloat16()
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    return x.to(dtype)

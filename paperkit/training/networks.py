@@ -11,7 +11,7 @@ from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.runtime import distributed
 from paperkit.runtime.checkpoints import Checkpoints, save_weights
-from paperkit.runtime.devices import pick_device, pick_dtype, threads
+from paperkit.runtime.devices import naming_out_of_memory, pick_device, pick_dtype, threads
 from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from paperkit.training.loop import Loop
 from paperkit.training.spec import RunSpec
@@ -44,7 +44,7 @@ def train_network(spec: RunSpec, group: ProcessGroup, report: Callable[[float], 
         raise PaperkitError(f"The spec of {spec.name} needs an optimisation.")
     device = pick_device()
     dtype = pick_dtype(device, settings.precision)
-    with threads(settings.cpu_threads):
+    with threads(settings.cpu_threads), naming_out_of_memory(f"for the weights of {spec.name}"):
         task = build_task(spec, device, group)
         loop = Loop(task, settings, device, dtype, group)
         history = loop.run(spec.seed, report, Checkpoints(store.workbench(f"runs/{spec.key}") / "checkpoint.pt", group))

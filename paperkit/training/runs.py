@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 from paperkit import store
 from paperkit.errors import PaperkitError
-from paperkit.runtime.workers import Job, Report, has_rank0, run_in_turn, run_in_workers, send_to_rank0
+from paperkit.runtime.workers import Report, has_rank0, progress_bar, run_in_turn, send_to_rank0
+from paperkit.training.scheduling import cost, run_queues
 from paperkit.training.spec import RunSpec
 
 _PREDICTIONS = {"fit": "fit_predictions.safetensors", "validation": "predictions.safetensors"}
@@ -69,12 +71,13 @@ def train_all(specs: Iterable[RunSpec]) -> list[Run]:
     for spec in missing.values():
         is_portable = not spec.own_classes and (is_on_disk[spec.code] or not spec.is_network)
         ((networks if spec.is_network else trees) if is_portable else here).append(spec)
-    if trees:
-        run_in_workers(*_jobs(trees), "LightGBM")  # always apart from torch
-    if networks and has_rank0():
-        run_in_turn([partial(send_to_rank0, spec.to_dict()) for spec in networks], _jobs(networks)[1], "Networks")
-    elif networks:
-        (run_in_workers if _are_single_threaded(networks) else run_in_turn)(*_jobs(networks), "Networks")
+    for title, some in (("LightGBM", trees), ("Networks", networks)):
+        if some:
+            with progress_bar([*map(cost, some)], title) as show:
+                if some is networks and has_rank0():
+                    send_to_rank0([spec.to_dict() for spec in some], show)
+                else:
+                    run_queues(some, train_one, show)
     if here:
         trained: dict[str, str] = {}
 
@@ -82,15 +85,17 @@ def train_all(specs: Iterable[RunSpec]) -> list[Run]:
             trained[key] = missing[key].key  # anew, since an earlier run may have changed a list that a class refers to
             train_one(missing[key], report)
 
-        jobs: list[Job] = [partial(train_here, key) for key, spec in missing.items() if spec in here]
-        run_in_turn(jobs, _jobs(here)[1], "Models of this process")
+        with progress_bar([*map(cost, here)], "Models of this process") as show:
+            run_in_turn([partial(train_here, key) for key, spec in missing.items() if spec in here], show)
         keys = [trained.get(key, key) for key in keys]
     if missing and any(not store.find(f"runs/{key}") for key in keys):
         raise PaperkitError("The code changed while it trained. Restart the kernel, and run this again.")
     return [Run(store.locate(f"runs/{key}"), spec) for key, spec in zip(keys, specs, strict=True)]
 
 
-def train_one(spec: RunSpec, report: Report) -> None:
+def train_one(spec: RunSpec, report: Report, wait: bool = True) -> None:
+    """Unless it is to `wait`, it passes over a run that another process is training."""
+
     def build(folder: Path) -> None:
         started, code = time.perf_counter(), spec.code_key
         if hasattr(spec.model, "fit"):
@@ -107,23 +112,6 @@ def train_one(spec: RunSpec, report: Report) -> None:
         about = {"spec": spec.to_dict(), "data_fingerprint": store.fingerprint(spec.data), "seconds": seconds}
         store.write_json(folder / "run.json", {**about, "code": code, **record})
 
-    store.entry(f"runs/{spec.key}", build)
-    report(1.0)
-
-
-def _jobs(specs: list[RunSpec]) -> tuple[list[Job], list[float]]:
-    """And a guess at each one's cost, for the progress bar."""
-
-    def cost(spec: RunSpec) -> float:
-        step = 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
-        return step * (getattr(spec.optimisation, "most_steps", None) or 1000)
-
-    return [partial(train_one, spec) for spec in specs], [*map(cost, specs)]
-
-
-def _are_single_threaded(specs: list[RunSpec]) -> bool:
-    """A small model keeps one core busier than it keeps two."""
-    from paperkit.runtime.devices import pick_device
-
-    single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
-    return single and len(specs) > 1 and pick_device().type == "cpu"
+    with suppress(store.Busy):
+        store.entry(f"runs/{spec.key}", build, wait)
+        report(1.0)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from paperkit.models.attention import dropout
 from paperkit.models.configs import Features, LongformerShape, StructformerShape
+from paperkit.models.kernels import dropout
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from tests.reference import longformer as plain

@@ -1,0 +1,104 @@
+"""Which runs go side by side, which have a device to themselves, and which are shared among GPUs (docs/long-runs.md)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
+from paperkit.runtime.workers import Job, Report, Show, cores, most_workers, run_in_turn, run_in_workers
+from paperkit.training.spec import RunSpec
+
+if TYPE_CHECKING:
+    import torch
+
+_LARGE = 4e6  # layers × width². Of the papers' networks only player2vec-large has more
+_MOST_TO_A_GPU, _BYTES_EACH = 4, 6 * 2**30
+
+
+class Queue(NamedTuple):
+    places: list[int]  # of its runs, the longest first, so that the workers end together
+    workers: int
+
+
+def cost(spec: RunSpec) -> float:
+    """A guess, for the order of a queue and for the progress bar."""
+    step = 0.5 + (getattr(spec.model, "layers", 0) * getattr(spec.model, "width", 0) / 32) ** 1.1
+    return float(step * (getattr(spec.optimisation, "most_steps", None) or 1000))
+
+
+def queues(specs: list[RunSpec]) -> list[Queue]:
+    """For this device, one after the other. The specs are all trees, or all networks."""
+    order = sorted(range(len(specs)), key=lambda place: -cost(specs[place]))
+    if not specs or not specs[0].is_network:
+        return [Queue(order, most_workers())] if specs else []
+    if not _is_on_cuda():  # a small model keeps one core busier than it keeps two
+        single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
+        return [Queue(order, most_workers() if single and _device().type == "cpu" else 1)]
+    large = [place for place in order if fills_a_device(specs[place])]
+    both = Queue(large, 1), Queue([place for place in order if place not in large], _workers_to_a_gpu())
+    return [queue for queue in both if queue.places]
+
+
+def fills_a_device(spec: RunSpec) -> bool:
+    """A small network leaves a GPU waiting for its launches, which are as many for a part of the batch as for all."""
+    if not (_is_on_cuda() and isinstance(spec.model, LongformerShape | StructformerShape | MLPShape)):
+        return True
+    return bool(getattr(spec.model, "layers", 0) * spec.model.width**2 >= _LARGE)
+
+
+def data_parallel(specs: list[RunSpec], world_size: int) -> list[int]:
+    """The places of the runs that all ranks share: those that fill a device, and are too few to give each rank one."""
+    large = sorted((place for place, spec in enumerate(specs) if fills_a_device(spec)), key=lambda p: cost(specs[p]))
+    return large[len(large) - len(large) % world_size :]
+
+
+def run_queues(specs: list[RunSpec], job: Callable[[RunSpec, Report], None], show: Show, apart: bool = False) -> None:
+    """Calls `job` for each spec. With `apart` it is never in this process, and trees never are: they avoid torch."""
+    done = np.zeros(len(specs))
+    for places, workers in queues(specs):
+
+        def show_queue(shares: np.ndarray, places: list[int] = places) -> None:
+            done[places] = shares
+            show(done)
+
+        jobs: list[Job] = [partial(job, specs[place]) for place in places]
+        workers = min(workers, len(jobs))
+        if workers > 1 and specs[0].is_network and _is_on_cuda():
+            jobs = [partial(_within, _free_bytes() / workers, each) for each in jobs]
+        if workers > 1 or apart or not specs[0].is_network:
+            run_in_workers(jobs, workers, show_queue)
+        else:
+            run_in_turn(jobs, show_queue)
+
+
+def _workers_to_a_gpu() -> int:
+    """Each needs a core to launch its kernels."""
+    return max(1, min(_MOST_TO_A_GPU, cores(), _free_bytes() // _BYTES_EACH))
+
+
+def _within(most_bytes: float, job: Job, report: Report) -> None:
+    """Or the first worker would cache what the others need. A tenth is left for its CUDA context."""
+    import torch
+
+    total = torch.cuda.get_device_properties(_device().index).total_memory
+    torch.cuda.set_per_process_memory_fraction(0.9 * most_bytes / total, _device().index)
+    job(report)
+
+
+def _free_bytes() -> int:
+    import torch
+
+    torch.cuda.empty_cache()
+    return int(torch.cuda.mem_get_info(_device().index)[0])
+
+
+def _is_on_cuda() -> bool:
+    return bool(_device().type == "cuda")
+
+
+def _device() -> "torch.device":
+    from paperkit.runtime.devices import pick_device  # the trees' workers import this module, and must not have torch
+
+    return pick_device()
