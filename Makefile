@@ -33,20 +33,21 @@ export PK_PLAYER := $(call column,PLAYER)
 export PK_TIME := $(call column,TIME)
 export PK_EVENT := $(call column,EVENT)
 
-.PHONY: help inspect reproduce beyond players lab clean installed test test-slow test-faults test-install test-lab bench publish
+.PHONY: help inspect estimate reproduce beyond players lab clean installed test test-slow test-faults test-install test-lab bench gpu-check publish
 
 help:
 	@echo "make reproduce     every table and figure of both papers, and verdicts on their claims, into figures/"
 	@echo "    DATA=path          a file, folder, glob or .toml; herocoli, dodge-the-mud or powerwash (default: simulated)"
-	@echo "    PROFILE=name       smoke (a quick check), laptop (default), paper (for a GPU), or your own .toml"
+	@echo "    PROFILE=name       smoke (a quick check), laptop (default), gpu (the papers' sizes), paper, or your own .toml"
 	@echo "    ONLY=04            one notebook"
-	@echo "    GPUS=4             train each network on that many of this machine's GPUs"
+	@echo "    GPUS=4             share the runs among that many of this machine's GPUs"
 	@echo "    PLAYER= TIME= EVENT=   column names, where they are not detected"
 	@echo "make players       a report on the players of DATA: retention, segments and churn, with tables by player"
 	@echo "    CHURN=7d           the absence that counts as leaving (default: chosen from the log)"
 	@echo "    OBSERVE=5d         predict it from each player's first days"
 	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
 	@echo "make beyond        pretraining, order noise, explanations, later tasks, your own model and longer runs, with the settings of make reproduce"
+	@echo "make estimate      how long make reproduce would take here, with its settings, from a few timed steps"
 	@echo "make inspect       what is read from DATA, and why"
 	@echo "make lab           the notebooks in JupyterLab, on DATA at PROFILE"
 	@echo "make clean         delete caches and finished runs; downloads and figures stay"
@@ -60,6 +61,8 @@ ifneq ($(CLONE),)
 	@echo "make bench         time us against the plain implementations, into figures/bench; ONLY= picks cases"
 	@echo "    ONLY=tasks         score PlayerModel on the four reference tasks"
 	@echo "    ONLY=scale         time and memory for up to a million players"
+	@echo "    ONLY=launches      count the operators that a step launches on a GPU; needs none"
+	@echo "make gpu-check     the CUDA tests, benchmarks, a notebook, a resume and the estimate, into figures/bench"
 	@echo "make publish       copy a finished run into the committed notebooks and the docs"
 endif
 
@@ -72,6 +75,10 @@ reproduce beyond: MORE =
 reproduce beyond players: $(READY)
 	@"$(PY)" -m paperkit $@ --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" --gpus="$$PK_GPUS" \
 		--player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" $(MORE)
+
+estimate: $(READY)
+	@"$(PY)" -m paperkit estimate --data="$$PK_DATA" --profile="$$PK_PROFILE" --gpus="$$PK_GPUS" \
+		--player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT"
 
 # The kernel must be this environment's, whatever the user has installed under the same name.
 lab: $(READY)
@@ -114,6 +121,9 @@ test-lab: $(READY)
 
 bench: $(READY)
 	@"$(PY)" -m tests.benchmarks "$$PK_ONLY"
+
+gpu-check: $(READY)
+	@"$(PY)" -m tests.benchmarks.gpu_check
 
 publish: $(READY)
 	@"$(PY)" -m paperkit publish --data="$$PK_DATA"

@@ -43,7 +43,7 @@ from paperkit.study import Study
 # %% tags=["parameters"]
 # For your own log, give the path of its file or folder, as in: data = "~/exports/events.csv"
 data = os.environ.get("PAPERKIT_DATA", "simulated")  # or herocoli, dodge-the-mud or powerwash, which are downloaded
-profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, paper, or your own .toml
+profile = os.environ.get("PAPERKIT_PROFILE", "laptop")  # smoke (a quick check), laptop, gpu, paper, or your own .toml
 settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Europe/Berlin"}
 
 # %% [markdown]

@@ -105,12 +105,17 @@ def _parser() -> argparse.ArgumentParser:
 
     studies = [commands.add_parser(name, help=f"{about} (make {name})") for name, about in _STUDIES.items()]
     for study in studies:
-        study.add_argument("--profile", default="", help="smoke, laptop (the default), paper, or a .toml file")
         study.add_argument("--only", default="", help="the numbers of the notebooks to run, such as 04")
         study.set_defaults(call=("studies", "run"))
     studies[-1].add_argument("--churn", metavar="LENGTH", help="the absence that counts as leaving, such as 7d")
     studies[-1].add_argument("--observe", metavar="LENGTH", help="predict it from each player's first days, such as 5d")
     studies[-1].add_argument("--active", metavar="LENGTH", help=_ACTIVE)
+
+    estimate = commands.add_parser("estimate", help="measure how long reproduce would take here (make estimate)")
+    estimate.set_defaults(call=("studies", "estimate"))
+    studies.append(estimate)
+    for study in studies:
+        study.add_argument("--profile", default="", help="smoke, laptop (the default), gpu, paper, or a .toml file")
 
     clean = commands.add_parser("clean", help="delete paperkit's caches and finished runs (make clean)")
     clean.set_defaults(call=("studies", "clean"))

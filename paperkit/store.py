@@ -13,12 +13,13 @@ from importlib.metadata import files, version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from paperkit.errors import PaperkitError
 
 FORMAT = 1
+Busy = Timeout  # another process is building the entry
 _PACKAGES = ("player-paperkit", "torch", "transformers", "tokenizers", "lightgbm", "scikit-learn", "polars", "numpy")
 _SEAL, _FULL = "entry.json", "The disk is full"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError)  # what reading a broken seal can raise

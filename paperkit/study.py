@@ -106,15 +106,6 @@ class Study:
         """The simulator's personas and traits. A real log has none."""
         return simulated_truth(self._recipe(paper).population) if self.is_simulated else None
 
-    def size(self, paper: str) -> tuple[float, float]:
-        """The number of events, and of fields an event. A population is not simulated for this, but scaled up."""
-        population = self._recipe(paper).population
-        trial = replace(population, players=min(population.players, 500))
-        log, scale = (
-            (simulated_log(trial), population.players / trial.players) if self.is_simulated else (self.log(paper), 1)
-        )
-        return scale * int(log.players["events"].sum()), log.report["fields_per_event"]["kept"]
-
     def source(self, paper: str, *others: str) -> str:
         """The data and the profile in words, for captions."""
         whose = {name: self._who(name) for name in (paper, *others)}

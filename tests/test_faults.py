@@ -127,9 +127,12 @@ def test_two_machines_finish_a_fit_after_one_is_killed_and_then_share_the_embedd
 
 
 @pytest.mark.slow
-def test_gpus_has_a_notebooks_networks_trained_by_that_many_processes(tmp_path):
+def test_gpus_share_a_notebooks_runs_and_train_the_odd_one_together(tmp_path):
     finish("paperkit", "reproduce", "--profile=smoke", "--only=03", "--event=", "--gpus=2", **places(tmp_path))
-    assert [record["processes"] for record in records(tmp_path)] == [2, 2, 2]
+    processes = {
+        record["spec"]["name"].removeprefix("player2vec-"): record["processes"] for record in records(tmp_path)
+    }
+    assert processes == {"small": 1, "medium": 1, "large": 2}
     assert (tmp_path / "out/simulated-smoke/player2vec_table2.csv").exists()
 
 

@@ -16,12 +16,13 @@ from traitlets.config import Config
 
 from paperkit.commands.pairs import reconcile
 from paperkit.errors import ColumnError, PaperkitError, SettingError, Unsupported, listing, printable
-from paperkit.runtime.workers import KEEP_FREED_MEMORY
+from paperkit.runtime.workers import KEEP_FREED_MEMORY, seconds_between_redraws
 from paperkit.study import Study
 
 SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
 _PAPERS = ("player2vec", "structformer")
 _USES = {"reproduce": _PAPERS, "beyond": (*_PAPERS, "tasks"), "players": ("players",)}
+_LONG = ("03", "04", "05", "06")  # the notebooks that train the papers' models
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 REPORT = "players/report.html"
 
@@ -48,12 +49,14 @@ def reproduce(
         reconcile(path)
     if not study.is_simulated:
         _describe_data(study, _USES[series])
-    if study.profile.base == "paper" and series == "reproduce":
-        _estimate(study)
+    if study.profile.base in ("gpu", "paper") and any(path.name.startswith(_LONG) for path in notebooks):
+        from paperkit.commands.estimate import print_estimate
+
+        print_estimate(study)
     # The kernel must be this environment's, whatever the user has installed under the same name.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    os.environ.setdefault("TQDM_MININTERVAL", "1" if sys.stderr.isatty() else "30")
+    os.environ.setdefault("TQDM_MININTERVAL", str(seconds_between_redraws()))  # a kernel cannot see the terminal
     os.environ.update(KEEP_FREED_MEMORY | os.environ)
     parameters: dict[str, object] = {"data": data, "profile": profile, "settings": settings, **more}
     finished = all(_execute_alone(path, study.folder / "notebooks", parameters) for path in notebooks)
@@ -76,22 +79,6 @@ def _describe_data(study: Study, uses: tuple[str, ...]) -> None:
         print(printable(note))
     for paper in uses:
         print(f"{paper}. {study.source(paper)}")
-
-
-def _estimate(study: Study) -> None:
-    from paperkit.papers.estimate import player2vec_seconds, structformer_seconds
-    from paperkit.runtime.devices import pick_device
-
-    (text_events, fields), (events, _) = (study.size(paper) for paper in _PAPERS)
-    hours = (
-        player2vec_seconds(study.profile.player2vec, tokens=text_events * (2 + 2 * fields)) / 3600,
-        structformer_seconds(study.profile.structformer, events) / 3600,
-    )
-    print(
-        f"Estimated time on this machine's {pick_device().type}, roughly: {hours[0]:,.1f} hours for player2vec and "
-        f"{hours[1]:,.1f} for Structformer. If it is stopped, the same command goes on from a checkpoint.",
-        flush=True,
-    )
 
 
 def _execute_alone(source: Path, folder: Path, parameters: dict[str, object]) -> bool:

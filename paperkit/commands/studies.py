@@ -4,6 +4,7 @@ import os
 import shlex
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from paperkit.commands.scaffold import make_study, update_study
 
@@ -22,13 +23,18 @@ def run(arguments: Namespace) -> int:
     from paperkit.commands.reproduce import reproduce
     from paperkit.readers.description import as_duration
 
-    data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
-    profile = arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop"
     more = {name: value for name in ("churn", "observe", "active") if (value := getattr(arguments, name, None))}
     for name, value in more.items():
         if (name, value) != ("active", "all"):
             as_duration(value, name.upper())
-    return 0 if reproduce(data, profile, arguments.settings, arguments.only, arguments.command, **more) else 1
+    return 0 if reproduce(*_chosen(arguments), arguments.only, arguments.command, **more) else 1
+
+
+def estimate(arguments: Namespace) -> None:
+    from paperkit.commands.estimate import print_estimate
+    from paperkit.study import Study
+
+    print_estimate(Study(*_chosen(arguments)))
 
 
 def publish(arguments: Namespace) -> None:
@@ -41,3 +47,9 @@ def clean(arguments: Namespace) -> None:
     from paperkit.commands.cleaning import clean
 
     clean()
+
+
+def _chosen(arguments: Namespace) -> tuple[str, str, dict[str, Any]]:
+    """The data, the profile and the settings for reading."""
+    data = arguments.data or os.environ.get("PAPERKIT_DATA") or "simulated"
+    return data, arguments.profile or os.environ.get("PAPERKIT_PROFILE") or "laptop", arguments.settings

@@ -45,10 +45,10 @@ class Linears:
 
     def together(self, group: tuple[nn.Module, ...], x: Tensor, sizes: list[int]) -> list[Tensor]:
         """The group's outputs, side by side and then split into these sizes."""
-        if group[0] in self.joined:
-            return list(self(group[0], x).split(sizes, dim=1))
-        outputs = [layer(x) for layer in group]
-        return outputs if len(outputs) == len(sizes) else list(torch.cat(outputs, dim=1).split(sizes, dim=1))
+        outputs = [self(group[0], x)] if group[0] in self.joined else [layer(x) for layer in group]
+        if len(outputs) == len(sizes):
+            return outputs
+        return list((outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)).split(sizes, dim=1))
 
 
 def _is_plain(layer: nn.Module) -> bool:
@@ -80,7 +80,7 @@ class _JoinAndCast(torch.autograd.Function):
             # One tensor that is not contiguous would have CUDA copy them all one by one.
             parts += [None] * len(sizes) if gradient is None else gradient.contiguous().split(sizes)
         gradients = [None if part is None else torch.empty_like(part, dtype=ctx.dtype) for part in parts]
-        torch._foreach_copy_(*([x for x in side if x is not None] for side in (gradients, parts)))
+        torch._foreach_copy_([x for x in gradients if x is not None], [x for x in parts if x is not None])
         return None, None, *gradients
 
 

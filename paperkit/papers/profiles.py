@@ -1,6 +1,7 @@
 """One dial, and the same code under every setting. docs/choices.md gives the reasons for each departure."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.simulator import Simulation
@@ -170,8 +171,52 @@ SMOKE = Profile(
 
 _WHOLE = Budget(replace(_MONTH, players=10_000))
 _WIDE = Sweeps(labels=(100, 400, 1600, 6400), noise=(0.0, 0.1, 0.25, 0.5, 1.0), players=5000, sessions=5000)
+_PRINTED_SIZES = [(shape.layers, shape.heads, shape.width, shape.block) for shape in player2vec.PAPER.sizes.values()]
+_LONGER: dict[str, Any] = {"most_steps": PresetInt(3000), "precision": "auto", "cpu_threads": None}
+
+# The papers' sizes under the laptop's recipe. Learning rates go on falling with the square root of the width.
+GPU = Profile(
+    "gpu",
+    replace(
+        LAPTOP.player2vec,
+        population=player2vec.PAPER.population,
+        sizes=_longformers(*_PRINTED_SIZES, span=4096),
+        optimisation=replace(_LAPTOP_TEXT, rate=PresetFloat(1.7e-3), **_LONGER),
+        rates={"player2vec-medium": PresetFloat(1e-3), "player2vec-large": PresetFloat(7e-4)},
+        values_per_field=player2vec.PAPER.values_per_field,
+        step_tokens=PresetInt(16_384),
+        most_events=10_000_000,
+        map_players=5000,
+        resampled_players=2000,
+    ),
+    replace(
+        LAPTOP.structformer,
+        population=replace(structformer.PAPER.population, players=100_000),
+        networks={
+            name: shape if isinstance(shape, MLPShape) else replace(shape, dropout=0.0, sinusoidal=True)
+            for name, shape in structformer.PAPER.networks.items()
+        },
+        optimisation=replace(
+            _LAPTOP_SESSIONS,
+            rate=PresetFloat(3e-3),
+            batch=PresetInt(256),
+            curve_samples=2000,
+            tune_samples=10_000,
+            **_LONGER,
+        ),
+        rates=dict.fromkeys(_WIDE_TRANSFORMERS, PresetFloat(1e-3)) | dict.fromkeys(_MLPS, PresetFloat(3.5e-3)),
+        batches=dict.fromkeys(_MLPS, PresetInt(1024)),
+        values_per_field=structformer.PAPER.values_per_field,
+        most_events=12_000_000,
+        scored=30_000,
+    ),
+    tasks=replace(_WHOLE, most_events=10_000_000),
+    players=_WHOLE,
+    sweeps=replace(_WIDE, training=0.5),
+    base="gpu",
+)
 PAPER = Profile("paper", player2vec.PAPER, structformer.PAPER, tasks=_WHOLE, players=_WHOLE, sweeps=_WIDE, base="paper")
-PROFILES = {profile.name: profile for profile in (SMOKE, LAPTOP, PAPER)}
+PROFILES = {profile.name: profile for profile in (SMOKE, LAPTOP, GPU, PAPER)}
 
 
 def get_profile(name: str) -> Profile:

@@ -1,6 +1,7 @@
 """Where to compute, and in which precision."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -37,12 +38,8 @@ def _check_card(index: int) -> None:
     if index >= (count := torch.cuda.device_count()):
         raise PaperkitError(f"PAPERKIT_DEVICE names GPU {index}. This machine has {count}, numbered from 0.")
     major, minor = torch.cuda.get_device_capability(index)
-    built = [
-        (name.partition("_")[0], int(name.partition("_")[2].rstrip("af")))
-        for name in torch.cuda.get_arch_list()
-        if "_" in name
-    ]
-    # A binary (sm_) runs on later cards of its own generation, and PTX (compute_) on all later ones. ROCm lists neither.
+    built = [(kind, int(n)) for kind, n in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    # A binary (sm) runs on later cards of its own generation, and PTX (compute) on all later ones. ROCm lists neither.
     if built and not any(n <= 10 * major + minor and (kind == "compute" or n // 10 == major) for kind, n in built):
         raise PaperkitError(
             f"torch {torch.__version__} has no kernels for this {torch.cuda.get_device_name(index)}, whose compute "
@@ -80,7 +77,9 @@ def staged(arrays: Any, device: torch.device) -> Callable[[], Any]:
     if not is_accelerator(device):
         return lambda: tree_map_only(np.ndarray, torch.as_tensor, arrays)
     leaves, nest = tree_flatten(arrays)
-    hosts = {i: torch.as_tensor(np.require(x, None, "CW")) for i, x in enumerate(leaves) if isinstance(x, np.ndarray)}
+    hosts = {
+        i: torch.as_tensor(np.require(x, None, ["C", "W"])) for i, x in enumerate(leaves) if isinstance(x, np.ndarray)
+    }
     sizes = [-(-host.nbytes // _ALIGNMENT) * _ALIGNMENT for host in hosts.values()]
 
     def unpacked(buffer: Tensor) -> dict[int, Tensor]:

@@ -34,16 +34,21 @@ _RANK0 = "PAPERKIT_RANK0"  # the address of its socket
 
 
 @contextmanager
-def progress_bar(costs: list[float], title: str) -> Iterator[Show]:
+def progress_bar(costs: list[float], title: str, verb: str = "trained", **options: Any) -> Iterator[Show]:
     """One bar for several runs, each weighted by its cost."""
 
     def show(done: np.ndarray) -> None:
-        bar.set_postfix_str(f"{int((done >= 1).sum())} of {len(done)} runs trained", refresh=False)
+        bar.set_postfix_str(f"{int((done >= 1).sum())} of {len(done)} runs {verb}", refresh=False)
         bar.update(min(1.0, float(done @ costs / sum(costs))) - bar.n)
 
     layout = "{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left{postfix}"
-    with tqdm(desc=title, total=1.0, bar_format=layout, smoothing=0, miniters=0, file=sys.stderr) as bar:
+    with tqdm(desc=title, total=1.0, bar_format=layout, smoothing=0, miniters=0, file=sys.stderr, **options) as bar:
         yield show
+
+
+def seconds_between_redraws() -> int:
+    """In a file, every redraw of a bar stays."""
+    return 1 if sys.stderr.isatty() else 30
 
 
 def cores() -> int:

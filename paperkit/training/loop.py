@@ -69,6 +69,7 @@ class Loop:
         self.scheduler = LambdaLR(self.optimiser, lambda done: float(settings.ramp(done + 1, steps)))
         self.plateau = ReduceLROnPlateau(self.optimiser, patience=patience, min_lr=lowest)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        vars(self.optimiser)["_opt_called"] = True  # or the scheduler warns when the scaler skips the first step
         self.scaler.scale(torch.zeros((), device=device))  # sets it up, also on a rank that gets no samples
 
     @naming_out_of_memory("on the smallest batch that this model can take")
@@ -166,7 +167,7 @@ class Loop:
     def _train_loss(self, done: Progress) -> float | None:
         """The mean since the last evaluation. Not finite means diverged, and None that no step has counted yet.
 
-        Under fp16 the scaler skips a step that overflows, and halves its scale. That is routine until the scale is gone.
+        Under fp16 the scaler skips a step that overflows, and halves its scale. That is routine while a scale is left.
         """
         losses = torch.stack(done.losses)
         if not self.scaler.is_enabled():
@@ -189,7 +190,7 @@ class Loop:
         return self._split(*batch.source) if batch.source and len(batch.source[0]) > self.micro_batch else [batch]
 
     def _handle_oom(self, batches: list[Batch]) -> bool:
-        """Halve the micro-batch down to `batch`, then turn on gradient checkpointing, then halve on. False at the end."""
+        """Halve the micro-batch down to `batch`, turn on gradient checkpointing, then halve on. False at the end."""
         largest = max((len(batch.source[0]) for batch in batches if batch.source), default=1)
         if largest <= self.settings.batch and not getattr(self.model, "gradient_checkpointing", True):
             self.model.gradient_checkpointing = True

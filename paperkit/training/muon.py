@@ -47,10 +47,8 @@ def _step(gradients: dict[Tensor, Tensor], state: dict[Tensor, dict[str, Tensor]
     if not gradients:
         return
     for matrix in (matrix for matrix in gradients if matrix not in state):
-        state[matrix] = {
-            "step": torch.zeros(()),
-            "momentum": torch.zeros_like(matrix),
-        }  # AdamW loads none without "step"
+        # AdamW loads no state that lacks "step".
+        state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
     momenta = [state[matrix]["momentum"] for matrix in gradients]
     torch._foreach_lerp_(momenta, [*gradients.values()], 1 - _MOMENTUM)
     nesterov = torch._foreach_lerp([*gradients.values()], momenta, _MOMENTUM)

@@ -1,4 +1,4 @@
-"""Which runs go side by side, which have a device to themselves, and which are shared among GPUs (docs/long-runs.md)."""
+"""Which runs go side by side, which have a device to themselves, and which all GPUs share (docs/long-runs.md)."""
 
 from collections.abc import Callable
 from functools import partial

@@ -47,7 +47,7 @@ class Optimisation:
     schedule: Literal["constant", "plateau"] = "constant"
     warmup: float = 0.0  # the share of steps over which the learning rate rises linearly from zero
     cooldown: float = 0.0  # and the share over which it falls to zero at the end
-    patience: int = 10  # evaluations without a gain before the plateau schedule cuts the rate tenfold
+    patience: int = 10  # evaluations without a gain that the plateau schedule bears; the next cuts the rate tenfold
     lowest_rate: float = 1e-6
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     evaluations: int = 100

@@ -12,6 +12,7 @@ import pandas as pd
 from paperkit.errors import listing
 from tests.benchmarks import logs
 from tests.benchmarks.cases import CASES
+from tests.benchmarks.launches import launches
 from tests.benchmarks.plot import plot
 from tests.benchmarks.scale import SCALES, scale
 from tests.benchmarks.tasks import SUITES
@@ -26,7 +27,7 @@ COLUMNS = (
 
 def main(only):
     wanted = only.replace(",", " ").split()
-    whole = [*SUITES, *SCALES]
+    whole = [*SUITES, *SCALES, "launches"]
     if unknown := [word for word in wanted if not any(name.startswith(word) for name in CASES) and word not in whole]:
         print(f"No benchmark starts with {listing(unknown)}. Choose from {listing([*CASES, *whole])}.", file=sys.stderr)
         return 2
@@ -39,6 +40,8 @@ def main(only):
         SUITES[name](data.resolve(), folder)
     for name in (name for name in SCALES if name in wanted):
         scale(folder, SCALES[name])
+    if "launches" in wanted and not launches(folder):
+        return 2
     if wanted and not (wanted := [word for word in wanted if word not in whole]):
         return 0
     setting, peak = in_own_process(machine)

@@ -37,9 +37,11 @@ CASES = {
     "structformer-large": _sessions("Large", target=8, others=("fp32", "bucketed")),
     "embed": Case("networks.embed", {"size": "player2vec-small"}, rounds=9, target=4, others=("fp32",)),
     "prepare": Case("logs.prepare", rounds=2, target=10),
-    # torch's dropout is slow on a CPU, so these show the gain that is left without any.
+    # torch's dropout is slow on a CPU, and padding is easily avoided. These show the gain that is left.
     "no-dropout-player2vec": _text("small", 4, {"dropout": 0.0}, rounds=9),
-    "no-dropout-structformer": _sessions("Small", {"dropout": 0.0}, others=("bucketed",)),
+    "no-dropout-player2vec-large": _text("large", 1, {"dropout": 0.0}, rounds=2),
+    "no-dropout-structformer": _sessions("Small", {"dropout": 0.0}, rounds=9, reference="bucketed"),
+    "no-dropout-structformer-large": _sessions("Large", {"dropout": 0.0}, reference="bucketed"),
     "sdpa": _text("small", 4, {"dropout": 0.0}, rounds=9, reference="sdpa"),
     **{f"tokens-{n}": _text("small", STEP // n, {"tokens": n}, tokens=STEP) for n in (1024, 4096, 16_384)},
     **{

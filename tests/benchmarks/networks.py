@@ -13,11 +13,11 @@ import torch
 from torch.nn import functional as F
 
 from paperkit.analysis.embeddings import pool
-from paperkit.models import attention, longformer
 from paperkit.models.configs import Features
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from paperkit.papers import player2vec, structformer
+from paperkit.runtime import devices
 from paperkit.runtime.devices import autocast, pick_device, pick_dtype
 from paperkit.tokenizers.arrays import Blocks, TokenArrays, offsets_of, spans
 from paperkit.tokenizers.text import CLS, MASK, SPECIALS, with_cls
@@ -37,9 +37,8 @@ def masked_lm(contender, precision, size, blocks, tokens=None, **changes):
     """One optimiser step on `blocks` full blocks."""
     shape = player2vec.PAPER.sizes[size]
     shape = replace(shape, block=tokens or shape.block, **changes)
-    if contender == "sdpa":  # ours, with the kernel that a GPU gets
-        attention.uses_fused_kernel = longformer.uses_fused_kernel = lambda device: True
-        contender = "ours"
+    if contender == "sdpa":  # ours, on the route that a GPU takes
+        devices._HOST, contender = None, "ours"
     model, lengths = _longformer(shape), np.full(blocks, shape.block)
     step = _stepper(contender, model, player2vec.PAPER.optimisation, precision)
 

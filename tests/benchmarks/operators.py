@@ -1,7 +1,7 @@
 """Counts the operators that launch work in an optimiser step at `paper`, on the route that CUDA takes.
 
-As a script it prints them as JSON for whichever paperkit is on the path, so it uses only names that the release has too.
-With no card it runs on the meta device, which has shapes and no values. docs/performance.md has the method.
+As a script it prints them as JSON for whichever paperkit is on the path, so it uses only names that the release has.
+It runs on the meta device, which has shapes and no values. docs/performance.md has the method.
 """
 
 import json
@@ -95,8 +95,8 @@ def like_cuda():
         yield
 
 
-def count(spec, device):
-    """Each operator's mean count in a step of `Loop.run`. The first step also sets the optimiser up, and is left out."""
+def count(spec):
+    """Each operator's mean count in a step of `Loop.run`. The first sets the optimiser up, and is left out."""
     counting, steps = Counting(), []
 
     def report(share):
@@ -104,10 +104,10 @@ def count(spec, device):
         if len(steps) > STEPS:
             raise StopIteration
 
-    with torch.device("meta" if device.type == "meta" else "cpu"):
+    with torch.device("meta") as device:
         task = build_task(spec, device)
     settings = replace(spec.optimisation, evaluations=1)
-    with like_cuda() if device.type == "meta" else ExitStack(), counting, suppress(StopIteration):
+    with like_cuda(), counting, suppress(StopIteration):
         Loop(task, settings, device, _DTYPES[settings.precision]).run(0, report)
     return {name: total / STEPS for name, total in (steps[-1] - steps[0]).most_common()}
 
@@ -122,5 +122,4 @@ def paper_specs():
 
 
 if __name__ == "__main__":
-    device = torch.device("cuda" if torch.cuda.is_available() else "meta")
-    print(json.dumps({spec.name.lower(): count(spec, device) for spec in paper_specs()}))
+    print(json.dumps({spec.name.lower(): count(spec) for spec in paper_specs()}))

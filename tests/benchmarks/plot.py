@@ -8,7 +8,7 @@ from paperkit.report.theme import COLOURS, use_theme
 
 def plot(results, path):
     use_theme()
-    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), width_ratios=(3, 2))
+    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.4), width_ratios=(3, 2))
     ratios = results[~results["case"].str.startswith(("tokens-", "scale-", "sdpa"))].reset_index()
     bars = left.barh(ratios["case"], ratios["speedup"] - 1, left=1, label="Measured")
     left.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios["speedup"]], padding=3, fontsize=8)

@@ -21,7 +21,7 @@ CSV = "who,time,event\na,1709287200,go\nb,1709287260,go\n,1709287260,go\n"
         (["--data", "{}/log.csv"], "PLAYER=<column>"),
         (["--data", "{}/log.csv", "--player", "nobody"], "no column 'nobody'"),
         (["--data", "{}/log.csv", "--player", "who"], "has 2 players"),
-        (["--profile", "huge"], "Choose one of 'smoke', 'laptop', 'paper'"),
+        (["--profile", "huge"], "Choose one of 'smoke', 'laptop', 'gpu', 'paper'"),
         (["--only", "09"], "No notebook starts with '09'"),
         (["--player", "who"], "Add DATA="),
     ],
@@ -42,11 +42,15 @@ def test_make_passes_a_path_on_as_it_is():
     assert f"{path}. Check the path" in finished.stderr
 
 
-def test_the_paper_profile_prints_its_estimate_first(capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("profile", "only", "first"),
+    [("paper", "", "estimate"), ("gpu", "04", "estimate"), ("gpu", "01", "started"), ("laptop", "", "started")],
+)
+def test_long_work_prints_its_estimate_first(capsys, monkeypatch, profile, only, first):
     monkeypatch.setattr(reproduce, "_execute_alone", lambda *_: print("started"))
-    main(["reproduce", "--profile", "paper"])
-    estimate, started = capsys.readouterr().out.splitlines()
-    assert (estimate.startswith("Estimated time"), started) == (True, "started")
+    monkeypatch.setattr("paperkit.commands.estimate.print_estimate", lambda study: print("estimate"))
+    main(["reproduce", "--profile", profile, "--only", only])
+    assert capsys.readouterr().out.splitlines()[0] == first
 
 
 @pytest.mark.parametrize("command", ["--help", "fit --help"])

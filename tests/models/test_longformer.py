@@ -1,5 +1,8 @@
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
+import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -10,6 +13,7 @@ from paperkit.analysis.embeddings import pool
 from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Longformer
 from paperkit.papers.profiles import LAPTOP
+from paperkit.runtime import devices
 from paperkit.tokenizers.arrays import TokenArrays, offsets_of
 from paperkit.tokenizers.text import CLS, SPECIALS, Role
 from tests.reference import longformer as plain
@@ -35,16 +39,18 @@ LENGTHS = st.lists(st.integers(1, 80) | st.integers(1, 300), min_size=1, max_siz
 WINDOWS = st.sampled_from([(4,), (4, 8), (6, 18), (8, 40), (64,), (100,), (290,)])
 
 
+@pytest.mark.parametrize("host", ["cpu", None], ids=["a CPU's route", "a GPU's route"])
 @given(LENGTHS, WINDOWS, st.booleans(), st.sampled_from([0.02, 0.15, 1.0]))
 @example([80, 1, 17], (4, 8), True, 0.15)
 @example([299, 257], (290,), True, 0.15)
 @example([3] * 50, (64,), True, 1.0)
 @example([128], (6, 18), False, 0.02)
-def test_it_matches_the_stock_model_on_a_padded_batch(lengths, windows, global_attention, share):
+def test_it_matches_the_stock_model_on_a_padded_batch(host, lengths, windows, global_attention, share):
     model = build(windows, global_attention)
     ids, lengths = blocks(lengths)
     rows = np.random.default_rng(0).permutation(len(ids))[: 1 + int(share * len(ids))]
-    assert_same_outputs_and_gradients(model, model(ids, lengths, rows), plain.logits(model, ids, lengths)[rows])
+    with patch.object(devices, "_HOST", host):
+        assert_same_outputs_and_gradients(model, model(ids, lengths, rows), plain.logits(model, ids, lengths)[rows])
 
 
 def documents_of(ids, lengths):

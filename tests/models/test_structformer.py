@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from paperkit import read_events
 from paperkit.models.configs import Features, MLPShape, StructformerShape
 from paperkit.models.event_tokens import EventTokens
+from paperkit.runtime import devices
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.training.engagement import features_of
 from tests.reference.parity import assert_same_outputs_and_gradients
@@ -29,14 +31,16 @@ def case(shape, lengths):
     return model, (torch.randint(0, 9, (sum(lengths), 4)), torch.randn(sum(lengths), 2), np.array(lengths))
 
 
+@pytest.mark.parametrize("host", ["cpu", None], ids=["a CPU's route", "a GPU's route"])
 @given(LENGTHS, st.integers(1, 3), st.sampled_from([1, 2, 4]), st.booleans())
 @example([511, 1], 2, 2, False)
 @example([30, 4], 3, 2, True)
-def test_the_transformer_matches_stock_layers_on_a_padded_batch(lengths, layers, heads, pre_norm):
+def test_the_transformer_matches_stock_layers_on_a_padded_batch(host, lengths, layers, heads, pre_norm):
     shape = replace(TRANSFORMER, layers=layers, heads=heads, pre_norm=pre_norm)
     model, batch = case(shape, lengths)
     stock = PaddedStructformer(model, shape)
-    assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
+    with patch.object(devices, "_HOST", host):
+        assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
 
 
 def test_the_transformer_matches_on_every_route(route):

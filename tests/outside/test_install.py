@@ -1,19 +1,35 @@
 """`make test-install`: each way in of docs/install.md, from nothing, with the last commit. It needs the network."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import polars as pl
 import pytest
 
+from tests.documented import blocks
 from tests.test_notebooks import NUMBERED, ROOT
 
 PYTHON = str(Path(sys.base_prefix, "bin/python3"))
 LOG = "my logs/game events.csv"
+# What Colab has already. Replacing its torch or pandas breaks its other packages.
+COLAB = [
+    "ipykernel",
+    "ipywidgets",
+    "lightgbm",
+    "matplotlib",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "scikit-learn",
+    "torch",
+    "transformers",
+]
 _OF_THIS_RUN = ("PAPERKIT", "PK_", "MAKE", "MFLAGS", "ONLY", "PYTEST", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 
@@ -98,3 +114,25 @@ def test_package(way, run, clone, save_log, tmp_path):
     run(tmp_path, paperkit, "fit", LOG, "--out", "model", "--minutes", 0.01)
     run(tmp_path, paperkit, "embed", "model", LOG, "--out", "vectors.csv")
     assert set(pl.read_csv(tmp_path / "vectors.csv")["player"]) == set(pl.read_csv(tmp_path / LOG)["player"])
+
+
+def test_the_floors_run_the_colab_cell_and_stay_installed(run, clone, save_log, tmp_path):
+    needed = tomllib.loads((clone / "pyproject.toml").read_text())["project"]["dependencies"]
+    floors = [
+        f"{name}=={floor}.*" for name, floor in re.findall(r"([\w-]+)>=([\d.]+)", " ".join(needed)) if name in COLAB
+    ]
+    assert len(floors) == len(COLAB)
+    run(tmp_path, PYTHON, "-m", "venv", "colab")
+    run(tmp_path, pip := tmp_path / "colab/bin/pip", "install", *floors)
+    before = {line for line in run(tmp_path, pip, "freeze").lower().split() if line.partition("==")[0] in COLAB}
+
+    (cell,) = blocks("ipython").values()
+    script = re.sub(r"^[!%]", "", cell, flags=re.MULTILINE).replace("PROFILE=gpu", "PROFILE=smoke")
+    run(tmp_path, "sh", "-ec", ". colab/bin/activate\n" + re.sub(r"git\+\S*URL", f"git+{clone.as_uri()}", script))
+    assert_reproduced(tmp_path / "study")
+    assert before <= set(run(tmp_path, pip, "freeze").lower().split())
+
+    save_log(tmp_path)
+    run(tmp_path, paperkit := tmp_path / "colab/bin/paperkit", "fit", LOG, "--out", "model", "--minutes", 0.01)
+    run(tmp_path, paperkit, "predict", "model", LOG, "--churn", "5d", "--out", "risk.csv")
+    assert set(pl.read_csv(tmp_path / "risk.csv")["player"]) == set(pl.read_csv(tmp_path / LOG)["player"])

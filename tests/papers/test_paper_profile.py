@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,37 @@ def test_every_profile_keeps_the_models_and_their_depth_order(profile):
     assert {name: getattr(shape, "layers", 0) for name, shape in profile.structformer.networks.items()} == {
         name: getattr(shape, "layers", 0) for name, shape in STRUCTURED.networks.items()
     }
+
+
+def test_the_gpu_profile_has_the_papers_parameter_counts():
+    gpu, features = PROFILES["gpu"], Features(rows=1000, slots=(1,) * 13, numbers=4)
+    for ours, theirs in ((gpu.player2vec.sizes, TEXT.sizes), (gpu.structformer.networks, STRUCTURED.networks)):
+        for name, shape in theirs.items():
+            plain = {key: False for key in ("mimetic", "sinusoidal") if hasattr(shape, key)}  # these only set values
+            with torch.device("meta"):
+                assert count(replace(ours[name], **plain).build(features, 1000)) == count(shape.build(features, 1000))
+
+
+def test_the_largest_step_of_the_gpu_profile_fits_a_t4():
+    """Twice the usual tokens, with gradient checkpointing. Kept in fp32 here, so fp16 needs less."""
+    recipe, kept = PROFILES["gpu"].player2vec, []
+    shape = replace(recipe.sizes[recipe.largest], mimetic=False)
+    lengths = np.full(2 * recipe.step_tokens // shape.block, shape.block)
+    with torch.device("meta"):
+        model, ids = Longformer.build(shape, vocabulary=13_500), torch.zeros(lengths.sum(), dtype=torch.long)
+    masked = np.arange(1, lengths.sum(), 7)
+    for model.gradient_checkpointing in (False, True):
+        sizes = {}
+        with torch.autograd.graph.saved_tensors_hooks(partial(note_size, sizes), lambda _: None):
+            model.loss(ids, lengths, masked, ids[: len(masked)])
+        kept.append(sum(storage.nbytes() for storage in sizes.values()))
+    one_layer, weights = kept[0] / shape.layers, 4 * 4 * count(model)  # with gradients and two moments
+    assert weights + kept[1] + 2 * one_layer < 14e9
+
+
+def note_size(sizes, tensor):
+    storage = tensor.untyped_storage()
+    sizes[id(storage)] = storage
 
 
 def test_cuts_over_players_lie_below_cuts_over_sessions(sessions):

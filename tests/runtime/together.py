@@ -31,7 +31,8 @@ def keeping_first_gradients(folder):
 
 
 def train():
-    train_all(map(RunSpec.from_dict, json.loads(sys.argv[1])))
+    for spec in json.loads(sys.argv[1]):  # one at a time, or each rank would take runs of its own
+        train_all([RunSpec.from_dict(spec)])
     return 0
 
 

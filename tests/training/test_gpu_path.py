@@ -5,8 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from paperkit import PaperkitError
+from paperkit.analysis.embeddings import pool
+from paperkit.models.attention import PackedSequences
+from paperkit.models.kernels import Linears, round_up
+from paperkit.runtime import devices
+from paperkit.runtime.distributed import ProcessGroup
 from paperkit.training.batching import prefetched
 from paperkit.training.loop import Loop
 from paperkit.training.networks import build_task
@@ -24,7 +31,60 @@ def loop_of(spec, device, dtype=torch.float32):
 
 def step(loop):
     loss = loop.step(loop.micro_batches(np.arange(8), 0))
-    return loss, [weight.grad for weight in loop.task.model.parameters()]
+    return loss, gradients(loop)
+
+
+def gradients(loop):
+    """A global key's bias has no true gradient. One route finds zeros for it, and the other leaves it out."""
+    return [torch.zeros_like(w) if w.grad is None else w.grad for w in loop.task.model.parameters()]
+
+
+@pytest.fixture
+def gpu_route(monkeypatch):
+    monkeypatch.setattr(devices, "_HOST", None)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_gpus_route_takes_a_step_as_one_batch_with_the_cpus_result(spec_of, model, monkeypatch):
+    spec = spec_of(model, batch=2, accumulation=4)
+    assert len((loop := loop_of(spec, CPU)).micro_batches(np.arange(8), 0)) == 4
+    expected = step(loop)
+    monkeypatch.setattr(devices, "_HOST", None)
+    assert len((loop := loop_of(spec, CPU)).micro_batches(np.arange(8), 0)) == 1
+    torch.testing.assert_close(step(loop), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step_makes_one_copy_to_the_device(spec_of, model):
+    copies = []
+
+    class Copies(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            on_host = [x for x in tree_leaves(args) if torch.is_tensor(x) and x.device == CPU and x.ndim]
+            copies.extend(on_host if any(torch.is_tensor(x) and x.is_meta for x in tree_leaves(result)) else [])
+            return result
+
+    batch = build_task(spec_of(model), torch.device("meta")).batch(np.arange(8), 0)
+    with Copies():
+        batch.loss().backward()
+    assert [copy.dtype for copy in copies] == [torch.uint8]
+
+
+def test_batches_share_a_handful_of_shapes():
+    rng, meta = np.random.default_rng(0), torch.device("meta")
+    lengths = (rng.geometric(1 / 35, 128).clip(max=511) + 1 for _ in range(390))
+    assert len({PackedSequences.plan(some, meta).first_of_row.shape for some in lengths}) <= 6
+    assert len({round_up(tokens, meta) for tokens in range(20_000, 50_000, 7)}) <= 8
+
+
+def test_a_layer_traces_as_one_graph(spec_of, gpu_route):
+    model, lengths = build_task(spec_of("player2vec-medium"), CPU).model, np.array([40, 9])
+    plan, layer = devices.staged(model.plan(lengths), CPU)(), model.stock.longformer.encoder.layer[0]
+    x = torch.randn(len(plan.positions), model.config.hidden_size, requires_grad=True)
+    inputs = (layer, x, Linears((), CPU), plan.windows[4].with_bias(True), plan.groups.with_bias(), None)
+    compiled = torch.compile(model._layer, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(*inputs), model._layer(*inputs))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -59,8 +119,8 @@ def test_cuda_gives_the_cpus_loss_and_gradients(spec_of, model):
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("model", TRANSFORMERS)
 def test_running_out_of_memory_turns_on_recomputation_with_the_same_result(spec_of, model, device):
-    spec = spec_of(model, batch=4, accumulation=2)
-    spec = replace(spec, model=replace(spec.model, dropout=0.1))
+    spec = spec_of(model, batch=4)
+    spec = replace(spec, model=replace(spec.model, dropout=0.1))  # and two micro-batches, also on a GPU
     expected, loop = step(loop_of(spec, device)), loop_of(spec, device)
     first, second = loop.micro_batches(np.arange(8), 0)
     random_state = getattr(torch, "cuda" if device == CUDA else "random")
@@ -74,7 +134,7 @@ def test_running_out_of_memory_turns_on_recomputation_with_the_same_result(spec_
 
     loss = loop.step([first, replace(second, loss=too_large)])
     assert loop.task.model.gradient_checkpointing
-    torch.testing.assert_close((loss, [weight.grad for weight in loop.task.model.parameters()]), expected)
+    torch.testing.assert_close((loss, gradients(loop)), expected)
 
 
 def limit_memory(loop, most):
@@ -103,6 +163,84 @@ def test_running_out_again_shrinks_the_micro_batch_and_keeps_the_step(spec_of, m
     torch.testing.assert_close(step(loop), step(loop_of(spec, device)), atol=1e-4, rtol=1e-3)
     loop.step(gathered_ahead)
     assert loop.micro_batch == 2
+
+
+def test_a_gpu_gives_up_its_one_batch_before_it_recomputes(spec_of, gpu_route):
+    loop = limit_memory(loop_of(spec_of("player2vec-medium", batch=2, accumulation=4), CPU), most=2)
+    step(loop)
+    assert (loop.micro_batch, loop.model.gradient_checkpointing) == (2, False)
+
+
+OUT_OF_MEMORY = [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory"), RuntimeError("_ALLOC_FAILED")]
+
+
+def failing_above(most, method, error):
+    """Its argument that is a plain array holds the lengths."""
+
+    def limited(*arguments, **options):
+        if len(next(x for x in arguments if isinstance(x, np.ndarray))) > most:
+            raise error
+        return method(*arguments, **options)
+
+    return limited
+
+
+@pytest.mark.parametrize(("model", "error"), list(zip(MODELS, OUT_OF_MEMORY, strict=True)))
+def test_scoring_in_less_memory_gives_the_same_scores(spec_of, model, error):
+    loop = loop_of(spec_of(model), CPU)
+    expected, forward = loop.score("validation", 12), loop.model.forward
+    loop.model.forward = failing_above(4, forward, error)
+    np.testing.assert_allclose(loop.score("validation", 12)["outputs"], expected["outputs"], atol=1e-5)
+    loop.model.forward = failing_above(0, forward, error)
+    with pytest.raises(PaperkitError, match="ran out of memory on a single sample"):
+        loop.score("validation", 12)
+    loop.model.forward = failing_above(0, forward, RuntimeError("shapes differ"))
+    with pytest.raises(RuntimeError, match="shapes differ"):
+        loop.score("validation", 12)
+
+
+def test_embedding_in_less_memory_gives_the_same_vectors(spec_of, documents):
+    model = build_task(spec_of("player2vec-medium"), CPU).model.eval()
+    expected = pool(model, documents.tokens, np.arange(9))
+    model.encode = failing_above(2, model.encode, torch.OutOfMemoryError())
+    torch.testing.assert_close(pool(model, documents.tokens, np.arange(9)), expected, atol=1e-5, rtol=1e-4)
+
+
+def overflowing(loop, is_bad):
+    """Under a scaler, as with fp16. The loss of some steps is infinite."""
+    make, steps = loop.task.batch, iter(range(10**6))
+
+    def batch(samples, epoch):
+        whole, factor = make(samples, epoch), np.inf if is_bad(next(steps)) else 1.0
+        return replace(whole, loss=lambda: whole.loss() * factor)
+
+    loop.task.batch, loop.dtype = batch, torch.float32 if loop.device == CPU else loop.dtype
+    return loop
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+@pytest.mark.parametrize(("bad", "diverged"), [({0, 1, 5}, False), (range(3, 99), True)])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_fp16_skips_an_overflow_and_collapses_only_if_all_overflow(spec_of, device, optimiser, bad, diverged):
+    spec = spec_of("Structformer-Tiny", optimiser=optimiser, batch=4, most_steps=24, evaluations=12, curve_samples=4)
+    loop = overflowing(loop_of(spec, device, torch.float16), bad.__contains__)
+    history = loop.run(0, lambda share: None)
+    assert (history["diverged"], history["steps"] == 24) == (diverged, not diverged)
+    assert all(weight.isfinite().all() for weight in loop.model.parameters())
+
+
+def test_a_rank_with_no_samples_takes_the_others_step_under_fp16(spec_of):
+    class Idle(ProcessGroup):
+        def all_reduce(self, value):
+            return value + 1  # the other rank's part
+
+    spec = spec_of("MLP-Small", batch=1)
+    loop = Loop(build_task(spec, CPU), spec.optimisation, CPU, torch.float16, Idle(rank=1, world_size=2))
+    before = loop.model.head.weight.clone()
+    assert loop.micro_batches(np.arange(1), 0) == []
+    loop.step([])
+    assert not torch.equal(loop.model.head.weight, before)
 
 
 def test_a_sample_that_never_fits_is_a_clear_error(spec_of):
