@@ -276,7 +276,8 @@ if has_clusters:
         right.barh(row + row // 2 / 2, 1, 0.8, x, color=[palette.get(e, "0.8") for e in own["event"]], linewidth=0)
     labels = [f"{name}: {h.height:,} events in all" for name, h in histories.items()]
     right.set_yticks([row + row // 2 / 2 for row in range(len(labels))], labels)
-    right.set(title="Their last 150 events", xticks=[], yinverted=True)
+    right.set(title="Their last 150 events", xticks=[])
+    right.invert_yaxis()
     keys = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in (*palette.values(), "0.8")]
     right.legend(keys, [*(shorten(e, 22) for e in palette), "other"], loc="center left", bbox_to_anchor=(1, 0.5))
     plt.show()

@@ -191,4 +191,4 @@ def _embed_sessions(
 
     batches = chunks(np.arange(len(tokens.lengths)), _SESSIONS_TOGETHER)
     sessions = pd.DataFrame(torch.cat([x for some in batches for x in in_halves(embed, some)]).float().cpu().numpy())
-    return np.asarray(sessions.groupby(tokens.samples["player"].to_numpy(), sort=False).mean())
+    return np.asarray(sessions.groupby(tokens.samples["player"].to_numpy(), sort=False).mean(), np.float64)

@@ -129,8 +129,8 @@ def over_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
             "each setting a name of its own, or pass all the runs to final_metrics at once."
         )
     models = metrics.drop(columns="seed").groupby("model", sort=False)
-    # A seed that diverged spoils the mean, rather than vanishing from it.
-    table = pd.concat([models.mean(skipna=False), models.std(skipna=False).add_suffix("_sd")], axis=1)
+    is_whole = models.count().eq(models.size(), axis=0)  # a seed that diverged spoils the mean, and does not vanish
+    table = pd.concat([models.mean().where(is_whole), models.std().where(is_whole).add_suffix("_sd")], axis=1)
     names = [name for name in metrics if name not in ("model", "seed")]
     return table[[column for name in names for column in (name, f"{name}_sd")]].reset_index()
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from paperkit.models.event_tokens import EventTokens
-from paperkit.runtime.devices import to_device
+from paperkit.runtime.devices import staged
 
 if TYPE_CHECKING:
     from paperkit.models.configs import Features, MLPShape
@@ -26,12 +26,17 @@ class MLP(nn.Module):
         """For Muon."""
         return [weight for weight in self.hidden.parameters() if weight.ndim == 2]
 
-    def forward(self, categories: Tensor, numbers: Tensor, lengths: np.ndarray) -> Tensor:
+    def plan(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: each event's session, (N,), and each session's events, (B, 1)."""
+        return np.repeat(np.arange(len(lengths)), lengths), lengths[:, None]
+
+    def forward(
+        self, categories: Tensor, numbers: Tensor, lengths: np.ndarray, plan: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
         """(B, outputs). W is linear, so the mean of the tokens is the token of A's mean: W runs on B rows, not N."""
         A = self.tokens.matrix(categories, numbers)
-        session = to_device(np.repeat(np.arange(len(lengths)), lengths), A.device)
+        session, counts = plan or staged(self.plan(lengths), A.device)()
         sums = A.new_zeros(len(lengths), A.shape[1]).index_add(0, session, A)
-        counts = to_device(lengths, A.device)[:, None]
         x = self.tokens.W(sums / counts)
         if self.length:
             x = x + self.length(counts.to(A.dtype).log() / 2 - 1)  # from -1 to 2 at 400 events

@@ -142,7 +142,8 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 def compute_dtype(device: torch.device) -> torch.dtype:
     """That of the enclosing `autocast`, if any."""
-    is_mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    can_mix = device.type in ("cpu", "cuda") or torch.amp.is_autocast_available(device.type)  # 2.11 cannot trace that
+    is_mixed = can_mix and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if is_mixed else torch.get_default_dtype()
 
 

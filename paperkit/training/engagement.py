@@ -149,12 +149,13 @@ class Engagement:
         self, samples: np.ndarray, jitter: float = 0.0, epoch: int = 0
     ) -> Callable[[], tuple["torch.Tensor", "torch.Tensor"]]:
         """Does the host's work now. What it returns gives the outputs and the targets."""
+        from paperkit.models.mlp import MLP
         from paperkit.models.structformer import Structformer
         from paperkit.runtime.devices import staged
 
         categories, numbers, lengths = self._inputs(samples, jitter, epoch)
         # A subclass may not take the plan, and then makes its own.
-        ahead = {"plan": self.model.plan(lengths)} if type(self.model) is Structformer else {}
+        ahead = {"plan": self.model.plan(lengths)} if type(self.model) in (Structformer, MLP) else {}
         on_device = staged((categories, numbers, self.targets[samples], ahead), self.device)
 
         def forward() -> tuple["torch.Tensor", "torch.Tensor"]:

@@ -35,7 +35,9 @@ def text_ids(events, training, kinds, most):
     for name, kind in kinds.items():
         if kind == "number":
             bins = Bins.fit(pl.Series(training[name].dropna().to_numpy(float)), 16)
-            value = pd.cut(events[name], [-np.inf, *bins.edges, np.inf], right=False, labels=bins.words).astype(str)
+            value = pd.cut(events[name], [-np.inf, *bins.edges, np.inf], right=False, labels=bins.words).astype(
+                "string"
+            )
         elif kind == "list":
             value = events[name].map(lambda items: " ".join(map(str, items)) or None, na_action="ignore")
         else:

@@ -47,10 +47,12 @@ def gpu_route(monkeypatch):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_gpus_route_takes_a_step_as_one_batch_with_the_cpus_result(spec_of, model, monkeypatch):
     spec = spec_of(model, batch=2, accumulation=4)
-    assert len((loop := loop_of(spec, CPU)).micro_batches(np.arange(8), 0)) == 4
+    loop = loop_of(spec, CPU)
+    assert len(loop.micro_batches(np.arange(8), 0)) == 4
     expected = step(loop)
     monkeypatch.setattr(devices, "_HOST", None)
-    assert len((loop := loop_of(spec, CPU)).micro_batches(np.arange(8), 0)) == 1
+    loop = loop_of(spec, CPU)
+    assert len(loop.micro_batches(np.arange(8), 0)) == 1
     torch.testing.assert_close(step(loop), expected, atol=1e-5, rtol=1e-4)
 
 
