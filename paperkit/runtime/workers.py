@@ -52,8 +52,7 @@ def seconds_between_redraws() -> int:
 
 
 def cores() -> int:
-    """This process's share of the machine's, where `torchrun` has started several."""
-    return int(max(1, loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+    return int(loky.cpu_count())
 
 
 def most_workers() -> int:
@@ -71,14 +70,13 @@ def run_in_turn(jobs: list[Job], show: Show) -> None:
         job(report)
 
 
-def run_in_workers(jobs: list[Job], workers: int, show: Show) -> None:
+def run_in_workers(jobs: list[Job], workers: int, threads: int, show: Show) -> None:
     """In their order. Workers write their progress to a file, since a job can take hours and futures tell only its end.
 
     The file is not mapped, since Windows cannot remove one that is.
     """
-    workers = min(workers, len(jobs))
-    threads = str(max(1, cores() // workers))
-    environment = {"PAPERKIT_HOME": str(store.home()), "OMP_NUM_THREADS": threads, "POLARS_MAX_THREADS": threads}
+    environment = dict.fromkeys(("OMP_NUM_THREADS", "POLARS_MAX_THREADS"), str(threads))
+    environment["PAPERKIT_HOME"] = str(store.home())
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, _quiet_restarts():
         np.zeros(len(jobs)).tofile(shared := Path(scratch) / "progress")
         pool = loky.ProcessPoolExecutor(workers, env=environment | KEEP_FREED_MEMORY, **_worker_options())

@@ -1,5 +1,6 @@
 """Which runs go side by side, which have a device to themselves, and which all GPUs share (docs/long-runs.md)."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -35,7 +36,7 @@ def queues(specs: list[RunSpec]) -> list[Queue]:
         return [Queue(order, most_workers())] if specs else []
     if not _is_on_cuda():  # a small model keeps one core busier than it keeps two
         single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
-        return [Queue(order, most_workers() if single and _device().type == "cpu" else 1)]
+        return [Queue(order, min(most_workers(), _own_cores()) if single and _device().type == "cpu" else 1)]
     large = [place for place in order if fills_a_device(specs[place])]
     both = Queue(large, 1), Queue([place for place in order if place not in large], _workers_to_a_gpu())
     return [queue for queue in both if queue.places]
@@ -68,14 +69,20 @@ def run_queues(specs: list[RunSpec], job: Callable[[RunSpec, Report], None], sho
         if workers > 1 and specs[0].is_network and _is_on_cuda():
             jobs = [partial(_within, _free_bytes() / workers, each) for each in jobs]
         if workers > 1 or apart or not specs[0].is_network:
-            run_in_workers(jobs, workers, show_queue)
+            threads = max(1, (_own_cores() if specs[0].is_network else cores()) // workers)
+            run_in_workers(jobs, workers, threads, show_queue)
         else:
             run_in_turn(jobs, show_queue)
 
 
 def _workers_to_a_gpu() -> int:
     """Each needs a core to launch its kernels."""
-    return max(1, min(_MOST_TO_A_GPU, cores(), _free_bytes() // _BYTES_EACH))
+    return max(1, min(_MOST_TO_A_GPU, _own_cores(), _free_bytes() // _BYTES_EACH))
+
+
+def _own_cores() -> int:
+    """Under `torchrun` every rank trains networks at once. While trees are searched, the other ranks are idle."""
+    return max(1, cores() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
 def _within(most_bytes: float, job: Job, report: Report) -> None:
