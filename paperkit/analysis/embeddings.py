@@ -134,7 +134,7 @@ def pool(
 
 def _reduce(part: Part, states: list[torch.Tensor], roles: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """A span that lies inside one long event has no name in it, and gets zeros for that part."""
-    kept = np.arange(len(roles)) if part.role is None else np.flatnonzero(roles == part.role)
+    kept = slice(None) if part.role is None else np.flatnonzero(roles == part.role)
     counts = torch.as_tensor(np.bincount(owners[kept], minlength=owners[-1] + 1), device=states[0].device)
     reduced = torch.segment_reduce(states[part.layer][kept], part.reduction, lengths=counts)
     return part.weight * reduced.masked_fill(counts[:, None] == 0, 0).cpu().numpy()

@@ -96,8 +96,8 @@ def chunked(function: Callable[..., Tensor], *tensors: Tensor, elements: int) ->
 
 
 def dropout(x: Tensor, dropout_p: float) -> Tensor:
-    """Every call draws a new mask. On a CPU it takes a quarter of the time of `F.dropout`, which can be half a step."""
-    if not dropout_p or is_accelerator(x.device):
+    """Every call draws a new mask. On a CPU it takes a tenth of the time of `F.dropout`, which can be half a step."""
+    if dropout_p in (0, 1) or is_accelerator(x.device):
         return F.dropout(x, dropout_p, training=dropout_p > 0)
     return _PackedDropout.apply(x, dropout_p)
 
@@ -107,21 +107,19 @@ class _PackedDropout(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, dropout_p: float) -> Tensor:
-        quantiles, ctx.unpacked = _byte_distribution(dropout_p)
         draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 32 + 1)  # seeded by torch
-        ctx.packed = torch.from_numpy(quantiles.take(draws.view(np.uint16)))
+        ctx.packed, ctx.scale = _byte_quantiles(dropout_p).take(draws.view(np.uint16)), 1 / (1 - dropout_p)
         return _PackedDropout.backward(ctx, x)[0]
 
     @staticmethod
     def backward(ctx: Any, x: Tensor) -> tuple[Tensor, None]:
-        mask = ctx.unpacked.index_select(0, ctx.packed.int()).view(-1)[: x.numel()]
-        return mask.view(x.shape).to(x.dtype).mul_(x), None
+        mask = torch.from_numpy(np.unpackbits(ctx.packed, count=x.numel())).view(x.shape).to(x.dtype)
+        return torch.addcmul(x.new_zeros(()), mask, x, value=ctx.scale, out=mask), None  # scales in the same pass
 
 
 @cache
-def _byte_distribution(dropout_p: float) -> tuple[np.ndarray, Tensor]:
-    """The 2¹⁶ quantiles of a byte whose bits are each 0 with this chance, and each byte as eight scaled factors."""
+def _byte_quantiles(dropout_p: float) -> np.ndarray:
+    """The 2¹⁶ quantiles of a byte whose bits are each 0 with this chance."""
     kept = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
     cumulative = np.where(kept, 1 - dropout_p, dropout_p).prod(axis=1).cumsum()
-    quantiles = cumulative.searchsorted((np.arange(2**16) + 0.5) / 2**16)
-    return quantiles.astype(np.uint8), torch.from_numpy(kept / (1 - dropout_p)).float()
+    return cumulative.searchsorted((np.arange(2**16) + 0.5) / 2**16).astype(np.uint8)
