@@ -72,20 +72,24 @@ def embed_players(run: Run, players: list[str], trained: bool = True, pooling: s
 
 def embed_log(run: Run, log: EventLog, pooling: str = "max") -> pd.DataFrame:
     """For players that the run may never have seen. Structformer's vector is the mean of their sessions' [CLS]."""
-    return pd.concat(embed_in_pieces(run, log, pooling)).sort_index()
+    return pd.concat(_in_pieces(run, log, pooling, torch.float32)).sort_index()
 
 
 def embed_in_pieces(run: Run, log: EventLog, pooling: str = "max") -> Iterator[pd.DataFrame]:
     """A partition at a time, for more players than fit in memory."""
+    return _in_pieces(run, log, pooling, _dtype_for_many(run))
+
+
+def _in_pieces(run: Run, log: EventLog, pooling: str, dtype: torch.dtype) -> Iterator[pd.DataFrame]:
     if isinstance(run.spec.objective, SessionCount):
         embed = partial(_embed_sessions, *_headless(run))
         return (_by_player(embed(part), part) for part in log.partitions())
-    return (piece[pooling] for piece in _pooled_pieces(run, log, True, (_known(pooling),)))
+    return (piece[pooling] for piece in _pooled_pieces(run, log, True, (_known(pooling),), dtype))
 
 
 def embed_by_pooling(run: Run, log: EventLog, trained: bool = True) -> dict[str, pd.DataFrame]:
     """`embed_log` for each of `POOLINGS`, from one pass of a player2vec."""
-    pieces = list(_pooled_pieces(run, log, trained, tuple(POOLINGS)))
+    pieces = list(_pooled_pieces(run, log, trained, tuple(POOLINGS), _dtype_for_many(run)))
     return {name: pd.concat(piece[name] for piece in pieces).sort_index() for name in POOLINGS}
 
 
@@ -153,16 +157,22 @@ def _encoder(run: Run, trained: bool) -> Longformer:
     return model.to(pick_device()).eval()
 
 
+def _dtype_for_many(run: Run) -> torch.dtype:
+    """On CUDA the run's own, since fp32 has no tensor cores."""
+    device, settings = pick_device(), run.spec.optimisation
+    return pick_dtype(device, settings.precision) if device.type == "cuda" and settings else torch.float32
+
+
 def _span(run: Run) -> int | None:
     return getattr(run.spec.model, "span", None)
 
 
 def _pooled_pieces(
-    run: Run, log: EventLog, trained: bool, poolings: tuple[str, ...]
+    run: Run, log: EventLog, trained: bool, poolings: tuple[str, ...], dtype: torch.dtype
 ) -> Iterator[dict[str, pd.DataFrame]]:
     model, tokenizer = _encoder(run, trained), TextTokenizer.load(run.folder)
     for part in log.partitions():
-        pooled = pool(model, TokenArrays.of(tokenizer.encode(part)), span=_span(run), poolings=poolings)
+        pooled = pool(model, TokenArrays.of(tokenizer.encode(part)), span=_span(run), dtype=dtype, poolings=poolings)
         yield {name: _by_player(vectors, part) for name, vectors in pooled.items()}
 
 

@@ -33,7 +33,7 @@ from paperkit.training.networks import build_task
 from paperkit.training.spec import RunSpec
 from paperkit.training.timing import elapsed, makespan, seconds_for_one, seconds_of, time_runs
 
-_SAMPLE_EVENTS, _SAMPLE_ACTIVITIES, _SAMPLE_POINTS = 400_000, 200_000, 1000
+_SAMPLE_EVENTS, _SAMPLE_ACTIVITIES, _SAMPLE_PLAYERS, _SAMPLE_POINTS = 400_000, 200_000, 200, 1000
 _STARTS = 6 + 3  # a kernel for each notebook, and workers for the networks of 03, 05 and 06
 _IMPORTS = "import paperkit.study, paperkit.analysis.embeddings"
 
@@ -107,11 +107,15 @@ def _sample(study: Study, paper: str) -> Sample:
     recipe, started = getattr(study.profile, paper), time.perf_counter()
     if study.is_simulated:
         whole = recipe.population
-        players = min(whole.players, max(200, round(_SAMPLE_ACTIVITIES / whole.sessions / whole.activities)))
+        players = min(
+            whole.players, max(_SAMPLE_PLAYERS, round(_SAMPLE_ACTIVITIES / whole.sessions / whole.activities))
+        )
         log, scale = simulated_log(replace(whole, players=players)), whole.players / players
     else:
         whole = study.log(paper)
-        log = max(whole.sample(events=_SAMPLE_EVENTS), whole.sample(players=200), key=lambda log: log.players.height)
+        if (log := whole.sample(events=_SAMPLE_EVENTS)).players.height < _SAMPLE_PLAYERS:  # of heavy players
+            log = whole.sample(events=5 * _SAMPLE_EVENTS, players=_SAMPLE_PLAYERS)
+        started = time.perf_counter()  # drawing the sample is no part of what is scaled up
         scale = float(whole.players["events"].sum()) / float(log.players["events"].sum())
     return Sample(recipe.prepare(log), scale, time.perf_counter() - started)
 

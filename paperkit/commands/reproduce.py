@@ -52,7 +52,10 @@ def reproduce(
     if study.profile.base in ("gpu", "paper") and any(path.name.startswith(_LONG) for path in notebooks):
         from paperkit.commands.estimate import print_estimate
 
-        print_estimate(study)
+        try:
+            print_estimate(study)
+        except PaperkitError as error:  # a sample can be too small for what the whole log supports
+            print(printable(f"There is no estimate. On its sample: {error}"))
     # The kernel must be this environment's, whatever the user has installed under the same name.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])

@@ -7,12 +7,14 @@ a model computes.
 A layout is planned on the host in NumPy, so a GPU is never waited for. Once it is copied, `with_bias` builds its mask.
 """
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from paperkit.models.kernels import chunked, dropout, round_up
 from paperkit.runtime.devices import compute_dtype, is_accelerator
@@ -20,6 +22,8 @@ from paperkit.tokenizers.arrays import offsets_of, spans
 
 Indices = Any  # a NumPy array on the host, and a tensor once it is copied
 _PACKED_LENGTH = 512
+# Flash attention takes no mask. cuDNN plans anew for each shape and thread, and scoring keeps meeting new shapes.
+_CUDA_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, dropout_p: float) -> Tensor:
@@ -28,7 +32,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, heads: int, dropout_p:
     def in_heads(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))  # (B, H, Q or K, d)
         if is_accelerator(q.device):  # on a CPU, any dropout sends this kernel to its slow path
-            return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout_p).transpose(1, 2).flatten(2)
+            with sdpa_kernel(_CUDA_KERNELS) if q.is_cuda else nullcontext():
+                return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout_p).transpose(1, 2).flatten(2)
         with torch.autocast("cpu", enabled=False):  # the caller chose the precision
             return (_weights(q * q.shape[3] ** -0.5, k, bias, dropout_p) @ v).transpose(1, 2).flatten(2)
 

@@ -18,7 +18,7 @@ _CACHED_ELEMENTS = 2**21
 
 
 def round_up(count: int, device: torch.device) -> int:
-    """So that batches share a few shapes. A CPU compiles a bf16 kernel for each shape, and cuDNN plans for each.
+    """So that batches share a few shapes. A CPU compiles a bf16 kernel for each shape, and a CUDA graph holds one.
 
     That adds at most a sixteenth on a CPU. A GPU gets four sizes to a doubling, and so at most a quarter.
     """

@@ -86,10 +86,11 @@ def init_distributed() -> Iterator[ProcessGroup]:
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         yield SINGLE_PROCESS
         return
-    if on_gpus := pick_device().type == "cuda":
+    if torch.cuda.is_available() and (os.environ.get("PAPERKIT_DEVICE") or "cuda").startswith("cuda"):
         check_gpus(int(os.environ["LOCAL_WORLD_SIZE"]))
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    os.environ["PAPERKIT_DEVICE"] = f"cuda:{os.environ['LOCAL_RANK']}" if on_gpus else "cpu"  # gloo cannot use MPS
+        os.environ["PAPERKIT_DEVICE"] = f"cuda:{os.environ['LOCAL_RANK']}"  # first, or every rank would open GPU 0
+    if not (on_gpus := pick_device().type == "cuda"):
+        os.environ["PAPERKIT_DEVICE"] = "cpu"  # gloo cannot use MPS
     dist.init_process_group("gloo", timeout=_TIMEOUT)
     gpus = dist.new_group(backend="nccl", timeout=_GPU_TIMEOUT) if on_gpus else None
     _current = ProcessGroup(dist.get_rank(), dist.get_world_size(), gpus)

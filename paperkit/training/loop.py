@@ -74,7 +74,7 @@ class Loop:
 
     @naming_out_of_memory("on the smallest batch that this model can take")
     def step(self, batches: list[Batch]) -> Tensor:
-        """One optimiser step. Returns its mean loss, still on the device: nothing here waits for a GPU."""
+        """One optimiser step. Its mean loss stays on the device. Only Muon under fp16 waits for a GPU."""
         targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
         while True:
             batches = [piece for batch in batches for piece in self._resized(batch)]

@@ -25,7 +25,7 @@ def add_muon(adamw: torch.optim.AdamW, matrices: list[nn.Parameter]) -> None:
         )
     gradients: dict[Tensor, Tensor] = {}
 
-    def before(*_: object) -> None:
+    def before(adamw: torch.optim.Optimizer, *_: object) -> None:  # its own argument, or a cycle keeps the weights
         gradients.update({matrix: matrix.grad for matrix in matrices if matrix.grad is not None})
         (group,) = adamw.param_groups
         _step(gradients, adamw.state, group["lr"], group["weight_decay"])

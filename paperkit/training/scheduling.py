@@ -1,5 +1,6 @@
 """Which runs go side by side, which have a device to themselves, and which all GPUs share (docs/long-runs.md)."""
 
+import gc
 import os
 from collections.abc import Callable
 from functools import partial
@@ -50,9 +51,10 @@ def fills_a_device(spec: RunSpec) -> bool:
 
 
 def data_parallel(specs: list[RunSpec], world_size: int) -> list[int]:
-    """The places of the runs that all ranks share: those that fill a device, and are too few to give each rank one."""
+    """The places of the runs that all ranks share: those that fill a device, and would leave half the ranks idle."""
     large = sorted((place for place, spec in enumerate(specs) if fills_a_device(spec)), key=lambda p: cost(specs[p]))
-    return large[len(large) - len(large) % world_size :]
+    left = len(large) % world_size
+    return large[len(large) - left :] if 2 * left <= world_size else []
 
 
 def run_queues(specs: list[RunSpec], job: Callable[[RunSpec, Report], None], show: Show, apart: bool = False) -> None:
@@ -97,6 +99,7 @@ def _within(most_bytes: float, job: Job, report: Report) -> None:
 def _free_bytes() -> int:
     import torch
 
+    gc.collect()  # earlier runs of this process
     torch.cuda.empty_cache()
     return int(torch.cuda.mem_get_info(_device().index)[0])
 

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -31,12 +32,12 @@ def time_runs(specs: list[RunSpec], scale: float) -> list[float]:
     Each is timed beside as many copies of itself as the scheduler puts on one device, since they slow each other.
     """
     kinds = {_kind(spec): spec for spec in specs}
-    distinct = list(kinds.values())
+    distinct, runs = list(kinds.values()), Counter(map(_kind, specs))
     copies = [
         replace(distinct[place], seed=seed)
         for places, workers in queues(distinct)
         for place in places
-        for seed in range(min(workers, len(specs)))
+        for seed in range(min(workers, runs[_kind(distinct[place])]))
     ]
     bar = progress_bar([1.0] * len(copies), "Estimating", "timed", mininterval=seconds_between_redraws(), leave=False)
     with tempfile.TemporaryDirectory() as folder, bar as show:
@@ -65,12 +66,14 @@ def makespan(seconds: list[float], workers: int) -> float:
 
 def seconds_for_one(work: Callable[[int], object], most: int) -> float:
     """`work(n)` does n of something. It gets twice as many each time, up to `most`, until it takes long enough."""
-    count, is_warm = 1, False
-    while True:
-        seconds = seconds_of(partial(work, count))
-        if (is_warm and (count >= most or seconds > _ENOUGH / 3)) or seconds > 4 * _ENOUGH:
-            return seconds / count
-        count, is_warm = min(most, 2 * count), True
+    count = 1
+    while (seconds := seconds_of(partial(work, count))) < 4 * _ENOUGH:
+        if count >= most or seconds > _ENOUGH / 3:
+            seconds = seconds_of(partial(work, count))  # the first time may have paid for a new shape
+            if count >= most or seconds > _ENOUGH / 3:
+                break
+        count = min(most, 2 * count)
+    return seconds / count
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -106,6 +109,7 @@ def _network_seconds(spec: RunSpec, scale: float) -> float:
     with threads(settings.cpu_threads), naming_out_of_memory(f"for the weights of {spec.name}"):
         task = build_task(spec, device)
         loop = Loop(task, settings, device, pick_dtype(device, settings.precision))
+        loop.step(loop.micro_batches(np.arange(1), 0)).item()  # sets the optimiser up, and loads the kernels
         building, steps = time.perf_counter() - started, settings.steps(round(scale * task.samples))
         training = steps * _step_seconds(loop, spec.seed, steps)
 
@@ -131,7 +135,7 @@ def _step_seconds(loop: "Loop", seed: int, most: int) -> float:
             before, last = last, time.perf_counter()
             yield last - before, sum(batch.targets for batch in step)
 
-    size, (seconds, _) = 1, next(timed(1))  # which also sets the optimiser up
+    size, (seconds, _) = 1, next(timed(1))
     while size < whole and (seconds < _ENOUGH or is_accelerator(loop.device)):
         seconds, _ = next(timed(size := min(whole, 4 * size)))
     found: list[tuple[float, int]] = []

@@ -24,7 +24,7 @@ from tests.benchmarks.__main__ import compare
 from tests.benchmarks.cases import CASES
 from tests.benchmarks.timing import in_own_process, machine
 
-STEPS, PLAYERS = 300, 1000  # of the short real runs
+PLAYERS = 1000  # of the short real runs
 
 
 def tests(folder, on_gpu):
@@ -34,16 +34,16 @@ def tests(folder, on_gpu):
 
 
 def benchmarks(folder, on_gpu):
-    """With no dropout, as in `gpu`. player2vec-large gets that profile's 16,384 tokens a step."""
+    """With no dropout, as in `gpu`. Where the stock model fits, player2vec-large gets that profile's 16,384 tokens."""
     setting, peak = in_own_process(machine)
     names = ["no-dropout-player2vec", "no-dropout-structformer"]
     cases = {name: CASES[name] for name in names + [f"{name}-large" for name in names] * on_gpu}
     rows = []
     for name, case in cases.items():
-        settings = case.settings | ({"blocks": 4} if "blocks" in case.settings else {})
+        settings = case.settings | ({"blocks": 4} if "blocks" in case.settings and _is_large(on_gpu) else {})
         case = replace(case, settings=settings, rounds=20 if on_gpu else 1)
         rows.append({"case": name, **setting, **compare(case, setting["precision"], peak)})
-    pd.DataFrame(rows).to_csv(folder / f"{pick_device().type}_results.csv", index=False, float_format="%.5g")
+        pd.DataFrame(rows).to_csv(folder / f"{pick_device().type}_results.csv", index=False, float_format="%.5g")
     said = (f"{row['case']} {row['speedup']:.1f}× at {row['share_of_peak']:.0%} of peak" for row in rows)
     return all(row["speedup"] > 1 for row in rows), "; ".join(said)
 
@@ -78,13 +78,19 @@ def estimate(folder, on_gpu):
     specs = [text.spec(documents, size, 0) for size in (next(iter(text.sizes)), text.largest)]
     binary = structured.objective(sessions, "binary")
     specs += [structured.spec(sessions, binary, "Structformer-Large", seed) for seed in structured.seeds]
-    specs = [replace(spec, optimisation=replace(spec.optimisation, most_steps=STEPS, evaluations=3)) for spec in specs]
+    steps = 60 if on_gpu and not _is_large(on_gpu) else 400
+    specs = [replace(spec, optimisation=replace(spec.optimisation, most_steps=steps, evaluations=3)) for spec in specs]
     expected = elapsed(specs, time_runs(specs, scale=1))
     runs = train_all(specs)
     real = elapsed(specs, [run.record["seconds"] for run in runs])
-    said = f"{expected:.0f} s estimated and {real:.0f} s taken by {len(runs)} runs of {STEPS} steps"
+    said = f"{expected:.0f} s estimated and {real:.0f} s taken by {len(runs)} runs of {steps} steps"
     said += "".join(f"; {run.spec.name} reached a loss of {run.record['validation']['loss']:.3f}" for run in runs[:3])
-    return abs(expected / real - 1) <= 0.25 and not any(run.record["diverged"] for run in runs), said
+    # Wider than for a whole run: saving, which is not estimated, is a real share of one this short.
+    return 1 / 1.5 <= expected / real <= 1.5 and not any(run.record["diverged"] for run in runs), said
+
+
+def _is_large(on_gpu):
+    return on_gpu and torch.cuda.get_device_properties(pick_device()).total_memory > 30e9
 
 
 def _python(*arguments):

@@ -65,6 +65,7 @@ def test_nccl_gets_a_short_timeout_and_only_the_gpus_tensors(card, monkeypatch):
         assert devices.pick_device() == torch.device("cuda:1")
         for is_cuda in (True, False):
             group.all_reduce(Mock(is_cuda=is_cuda))
+    assert {call.args for call in torch.cuda.set_device.call_args_list} == {(1,)}
     assert dist.new_group.call_args.kwargs == {"backend": "nccl", "timeout": timedelta(minutes=10)}
     assert [call.kwargs["group"] for call in dist.all_reduce.call_args_list] == [dist.new_group(), None]
 

@@ -34,6 +34,12 @@ def step(loop):
     return loss, gradients(loop)
 
 
+def native(precision):
+    """A T4 has no bf16."""
+    is_missing = precision == "bf16" and devices.pick_dtype(CUDA) != torch.bfloat16
+    return devices.pick_dtype(CUDA, "fp32" if is_missing else precision)
+
+
 def gradients(loop):
     """A global key's bias has no true gradient. One route finds zeros for it, and the other leaves it out."""
     return [torch.zeros_like(w) if w.grad is None else w.grad for w in loop.task.model.parameters()]
@@ -99,9 +105,9 @@ def test_no_value_is_read_back_in_a_forward_and_backward_pass(spec_of, model):
 
 @needs_cuda
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_whole_step_never_waits_for_cuda(spec_of, model, dtype):
-    loop = loop_of(spec_of(model), CUDA, dtype)
+@pytest.mark.parametrize(("precision", "optimiser"), [("fp32", "muon"), ("bf16", "muon"), ("fp16", "adamw")])
+def test_a_whole_step_never_waits_for_cuda(spec_of, model, precision, optimiser):
+    loop = loop_of(spec_of(model, optimiser=optimiser), CUDA, native(precision))
     step(loop)  # the first one sets up the optimiser and the scaler
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -116,6 +122,21 @@ def test_a_whole_step_never_waits_for_cuda(spec_of, model, dtype):
 def test_cuda_gives_the_cpus_loss_and_gradients(spec_of, model):
     on_cuda, on_cpu = (step(loop_of(spec_of(model), device)) for device in (CUDA, CPU))
     torch.testing.assert_close(on_cuda, on_cpu, atol=1e-3, rtol=1e-3, check_device=False)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_on_the_gpus_route_is_near_fp32(spec_of, model, precision, device, monkeypatch):
+    spec = spec_of(model, batch=8, max_grad_norm=1e9)  # which has the scaler unscale the gradients
+    loss, expected = step(loop_of(spec, CPU))
+    monkeypatch.setattr(devices, "_HOST", None)
+    loop = loop_of(spec, device, native(precision) if device == CUDA else devices._DTYPES[precision])
+    loop.scaler = torch.amp.GradScaler(device.type, 256.0, enabled=loop.scaler.is_enabled())  # no first overflow
+    found_loss, found = step(loop)
+    found, expected = (torch.cat([part.flatten().cpu() for part in side]) for side in (found, expected))
+    assert found_loss.item() == pytest.approx(loss.item(), rel=0.02)
+    assert (found - expected).norm() < 0.15 * expected.norm()
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)

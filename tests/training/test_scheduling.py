@@ -38,9 +38,9 @@ def test_small_runs_share_a_gpu_as_its_memory_allows_and_a_large_one_has_it_alon
     assert scheduling.queues(text) == [([6, 7, 8], 1), ([3, 4, 5, 0, 1, 2], workers)]
 
 
-def test_ranks_share_only_large_runs_that_would_leave_one_idle(gpu, text, sessions):
+def test_ranks_share_only_large_runs_that_would_leave_half_of_them_idle(gpu, text, sessions):
     gpu(78)
-    assert [scheduling.data_parallel(text, world_size) for world_size in (2, 3, 4)] == [[8], [], [6, 7, 8]]
+    assert [scheduling.data_parallel(text, world_size) for world_size in (2, 3, 4, 8)] == [[8], [], [], [6, 7, 8]]
     networks = [spec for spec in GPU.structformer.specs(sessions, "binary") if spec.is_network]
     assert scheduling.data_parallel(networks[:-1], 4) == []
 
@@ -48,7 +48,7 @@ def test_ranks_share_only_large_runs_that_would_leave_one_idle(gpu, text, sessio
 def test_the_estimate_counts_workers_and_gpus(gpu, text):
     gpu(78)
     seconds = [1] * 3 + [10] * 3 + [100] * 3
-    assert [timing.elapsed(text, seconds, world_size) for world_size in (1, 2, 3, 4)] == [310, 160, 110, 85]
+    assert [timing.elapsed(text, seconds, world_size) for world_size in (1, 2, 4, 6)] == [310, 160, 110, 60]
 
 
 def test_a_run_that_another_rank_has_taken_is_passed_over(spec_of):
