@@ -141,10 +141,10 @@ def _step_seconds(loop: "Loop", seed: int, most: int) -> float:
     found: list[tuple[float, int]] = []
     for step in timed(size):
         found.append(step)
-        if len(found) >= most or sum(seconds for seconds, _ in found) > _ENOUGH * (1 if len(found) > 4 else 4):
+        if len(found) >= most or sum(seconds for seconds, _ in found) > _ENOUGH * (2 if len(found) > 8 else 4):
             break
-    # The median, since a new shape makes one step slow.
-    return float(targets * np.median([seconds / max(1, count) for seconds, count in found]))
+    # Each new shape compiles bf16 kernels on a CPU. A run meets most in its first steps, and few later.
+    return float(targets * np.median([seconds / max(1, count) for seconds, count in found[len(found) // 2 :]]))
 
 
 def _size(spec: RunSpec, split: str) -> int:
