@@ -6,6 +6,7 @@ trees share the labels and run in a process without it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -154,8 +155,9 @@ class Engagement:
         from paperkit.runtime.devices import staged
 
         categories, numbers, lengths = self._inputs(samples, jitter, epoch)
-        # A subclass may not take the plan, and then makes its own.
-        ahead = {"plan": self.model.plan(lengths)} if type(self.model) in (Structformer, MLP) else {}
+        # A subclass, or a method that a cell has replaced, may not take the plan. It then makes its own.
+        takes_plan = type(self.model) in (Structformer, MLP) and "plan" in signature(self.model.forward).parameters
+        ahead = {"plan": self.model.plan(lengths)} if takes_plan else {}
         on_device = staged((categories, numbers, self.targets[samples], ahead), self.device)
 
         def forward() -> tuple["torch.Tensor", "torch.Tensor"]:

@@ -4,6 +4,7 @@ torch is imported where it is used, since profiles name this objective in proces
 """
 
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -102,8 +103,9 @@ class MaskedLM:
         if self.objective.jitter:
             text = jitter_events(text, self.objective.jitter, np.random.default_rng([self.seed, epoch, samples[0]]))
         input_ids, lengths, masked, labels = self._inputs(text)
-        # A subclass may not take the plan, and then makes its own.
-        ahead = {"plan": self.model.plan(lengths, masked)} if type(self.model) is Longformer else {}
+        # A subclass, or a method that a cell has replaced, may not take the plan. It then makes its own.
+        takes_plan = type(self.model) is Longformer and "plan" in signature(self.model.loss).parameters
+        ahead = {"plan": self.model.plan(lengths, masked)} if takes_plan else {}
         on_device = staged((input_ids, labels, ahead), self.device)
 
         def loss() -> "torch.Tensor":
