@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from paperkit.events.log import EventLog
 from paperkit.events.splits import split_players
-from paperkit.players.embedding.lda import Projection, choose_projection
+from paperkit.players.embedding.lda import Projection, choose_projection, pair_weights
 from paperkit.players.encoders import HELD_OUT
 from paperkit.players.labels.targets import Target
 from paperkit.players.prediction.features import Features
@@ -59,10 +59,11 @@ def standardised(embed: Embed, log: EventLog) -> Embed:
 
 def lda_projected(embed: Embed, log: EventLog) -> Embed:
     """Projected by LDA on the two halves of each history in `log`, as `PlayerModel`'s views are."""
-    early, late = map(embed, earlier_and_later(log))
+    early, late = map(embed, parts := earlier_and_later(log))
+    sizes = (part.players.to_pandas().set_index("player")["events"][early.index].to_numpy() for part in parts)
     splits = split_players(pl.Series(early.index.to_list()), 0.0, HELD_OUT)
     pairs, held_out = (early.to_numpy(), late.loc[early.index].to_numpy()), (splits["split"] == "tune").to_numpy()
-    return _projected(embed, choose_projection(pairs, held_out, 64, 1e-3)[0])
+    return _projected(embed, choose_projection(pairs, pair_weights(*sizes), held_out, 64, 1e-3, is_learnt=False)[0])
 
 
 def _projected(embed: Embed, projection: Projection) -> Embed:

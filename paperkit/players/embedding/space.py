@@ -12,7 +12,15 @@ from sklearn.preprocessing import normalize
 from paperkit import store
 from paperkit.events.log import EventLog
 from paperkit.events.splits import halves
-from paperkit.players.embedding.lda import Pairs, Projection, choose_projection, cosines, recall_at_1, weigh
+from paperkit.players.embedding.lda import (
+    Pairs,
+    Projection,
+    choose_projection,
+    cosines,
+    pair_weights,
+    recall_at_1,
+    weigh,
+)
 from paperkit.players.embedding.views import Viewer, pieces, stacked
 from paperkit.players.folders import load_arrays, save_arrays
 
@@ -37,12 +45,15 @@ class Space:
         """`wholes` has the views of some players' whole histories."""
         pairs, is_held_out = _paired(viewer, log, held_out)
         projections, similarity = {}, {}
+        trust = pair_weights(*(np.expm1(side[:, 0]) for side in pairs["activity"]))
         for name in (name for name in _MATCHED if name in pairs):
-            projections[name], similarity[name] = choose_projection(pairs[name], is_held_out, *_MATCHED[name])
-        weights, loss = weigh(list(similarity.values()))
+            projections[name], similarity[name] = choose_projection(
+                pairs[name], trust, is_held_out, *_MATCHED[name], is_learnt=name != "habits"
+            )
+        weights, loss = weigh(list(similarity.values()), trust[is_held_out])
         if "items" in pairs:
             more = similarity | {"items": cosines(pairs["items"], is_held_out)}
-            if (tried := weigh(list(more.values())))[1] < _WORTH_ITS_WIDTH * loss:
+            if (tried := weigh(list(more.values()), trust[is_held_out]))[1] < _WORTH_ITS_WIDTH * loss:
                 weights, similarity = tried[0], more
         shares = dict(zip(similarity, (weights / max(weights.sum(), 1e-9)).clip(min=_LEAST_WEIGHT), strict=True))
         similarity["all"] = np.sum([shares[name] * similarity[name] for name in shares], axis=0)
