@@ -62,26 +62,29 @@ def cluster_profiles(measures: pd.DataFrame, clusters: pd.Series) -> pd.DataFram
 
 def telling_measures(measures: pd.DataFrame, clusters: pd.Series, count: int) -> list[str]:
     """The measures that set clusters apart, without near copies: each cluster's best first, then its next best."""
-    distances, ranks = (cluster_profiles(measures, clusters) - 0.5).abs(), percentiles(measures)
-    preferences = [_without_copies(row, ranks, count) for _, row in distances.iterrows()]
+    distances, alike = (cluster_profiles(measures, clusters) - 0.5).abs(), _near_copies(measures)
+    preferences = [_without_copies(row, alike, count) for _, row in distances.iterrows()]
     in_turn = [names[place] for place in range(count) for names in preferences if place < len(names)]
     return list(dict.fromkeys(in_turn))[:count]
 
 
 def name_clusters(measures: pd.DataFrame, clusters: pd.Series) -> pd.Series:
     """Such as `high purchase share, low sessions`: the two measures furthest from the middle, if any is far."""
-    ranks, names = percentiles(measures), {}
+    alike, names = _near_copies(measures), {}
     for cluster, profile in (cluster_profiles(measures, clusters) - 0.5).iterrows():
-        notable = _without_copies(profile.abs()[profile.abs() >= _NOTABLE], ranks, 2)
+        notable = _without_copies(profile.abs()[profile.abs() >= _NOTABLE], alike, 2)
         names[cluster] = ", ".join(f"{'high' if profile[m] > 0 else 'low'} {m}" for m in notable) or "no marked trait"
     return pd.Series(names, name="name").rename_axis("cluster")
 
 
-def _without_copies(strengths: pd.Series, ranks: pd.DataFrame, count: int) -> list[str]:
-    alike = ranks[strengths.index].corr().abs() > 0.9
+def _near_copies(measures: pd.DataFrame) -> dict[str, dict[str, bool]]:
+    return dict((percentiles(measures).corr().abs() > 0.9).to_dict())
+
+
+def _without_copies(strengths: pd.Series, alike: dict[str, dict[str, bool]], count: int) -> list[str]:
     chosen: list[str] = []
     for name in strengths.sort_values(ascending=False, kind="stable").index:
-        if len(chosen) < count and not alike.loc[name, chosen].any():
+        if len(chosen) < count and not any(alike[name][other] for other in chosen):
             chosen.append(name)
     return chosen
 

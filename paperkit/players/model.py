@@ -20,6 +20,7 @@ from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import Cutoff, EventLog
 from paperkit.events.splits import split_players
 from paperkit.players import folders
+from paperkit.players.embedding.habits import common_shares
 from paperkit.players.embedding.histories import HistoryTokenizer, prepare_histories
 from paperkit.players.embedding.items import Items, item_tables
 from paperkit.players.embedding.space import Space
@@ -99,7 +100,8 @@ class PlayerModel:
         players, views = viewer.whole(some)
         space = Space.fit(viewer, sample, tokens.samples.filter(split="tune")["player"], views)
         measures = behaviour_measures(some).loc[players]
-        segmentation = Segmentation.fit(space.parts(views), measures, settings["segments"], settings["seed"])
+        shares = common_shares(views["habits"], tokenizer)
+        segmentation = Segmentation.fit(space.parts(views), measures, shares, settings["segments"], settings["seed"])
         counted = log.sample(events=2 * _MOST_EVENTS, players=_MOST_PLAYERS).players["player"]
         others = log.select(counted.filter(~counted.is_in(list(players))))
         more = (space.parts(viewer.views(events, viewer.tokens(events))) for events in pieces(others))

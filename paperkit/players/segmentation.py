@@ -1,4 +1,4 @@
-"""Segments: k-means in the directions of the embedding that tell most about what players do."""
+"""Segments: a Gaussian mixture in the directions of the embedding that tell most about what players do."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -13,11 +13,11 @@ from sklearn.linear_model import RidgeCV
 
 from paperkit import store
 from paperkit.analysis.segments import cluster_profiles, name_clusters, percentiles, telling_measures
-from paperkit.analysis.stability import find_centres, nearest, separate_groups, stability
+from paperkit.analysis.stability import Mixture, separate_groups, stability
 from paperkit.errors import PaperkitError, listing
 from paperkit.players.folders import load_arrays, save_arrays
 
-_DIMENSIONS, _MOST_SEGMENTS, _MOST_CHOSEN, _TRAITS = 16, 12, 8, 10
+_DIMENSIONS, _MOST_SEGMENTS, _MOST_CHOSEN, _TRAITS = 12, 12, 8, 10
 _STABLE = 0.85
 
 
@@ -33,24 +33,24 @@ class Solution:
     groups: int
     means: dict[str, list[float | None]]
     percentiles: dict[str, list[float]]
+    whitening: list[list[float]] | None = None  # of points, before they meet the centres. Format 1 has none
 
     @classmethod
     def fit(cls, points: np.ndarray, measures: pd.DataFrame, count: int, seed: int) -> Self:
-        centres = find_centres(points, count, seed)
-        own = nearest(points, centres)
-        clusters, residuals = pd.Series(own, measures.index), (points - centres[own]).var(axis=0)
+        mixture = Mixture.fit(points, count, seed)
+        clusters = pd.Series(own := mixture.clusters(points), measures.index)
         traits = measures[telling_measures(measures, clusters, _TRAITS)]
         means = traits.groupby(clusters).mean()
         return cls(
-            centres.tolist(),
-            # Only the directions in which the centres differ decide between them.
-            max(float(np.average(residuals, weights=centres.var(axis=0) + 1e-12)), 1e-9),
+            mixture.centres.tolist(),
+            1.0,
             distinct_names(measures, clusters),
             np.bincount(own).tolist(),
-            stability(points, centres, seed).tolist(),
+            stability(points, mixture, seed).tolist(),
             separate_groups(points, count, seed),
             means.astype(object).where(means.notna(), None).to_dict("list"),
             cluster_profiles(traits, clusters).to_dict("list"),
+            mixture.whitening.tolist(),
         )
 
     @property
@@ -68,9 +68,13 @@ class Solution:
             return f"The {count} segments are separate groups, with few players between them."
         return f"The players form {self.groups} separate groups, and the {count} segments slice those further."
 
+    def chances(self, points: np.ndarray) -> np.ndarray:
+        """(players, segments)"""
+        whitened = points if self.whitening is None else points @ np.array(self.whitening)
+        return np.asarray(softmax(-cdist(whitened, self.centres, "sqeuclidean") / (2 * self.variance), axis=1))
+
     def assign(self, points: np.ndarray, players: pd.Index) -> pd.DataFrame:
-        chances = softmax(-cdist(points, self.centres, "sqeuclidean") / (2 * self.variance), axis=1)
-        own = chances.argmax(axis=1)
+        own = (chances := self.chances(points)).argmax(axis=1)
         columns = {"segment": own + 1, "name": np.array(self.names)[own], "probability": chances.max(axis=1)}
         return pd.DataFrame(columns, players)
 
@@ -92,11 +96,14 @@ class Segmentation:
     chosen: int
 
     @classmethod
-    def fit(cls, parts: dict[str, np.ndarray], measures: pd.DataFrame, count: int | None, seed: int) -> Self:
+    def fit(
+        cls, parts: dict[str, np.ndarray], measures: pd.DataFrame, shares: np.ndarray, count: int | None, seed: int
+    ) -> Self:
+        """The `measures` name the segments. They and the `shares` of common values choose the directions."""
         if count and count > len(measures) // 2:
             raise PaperkitError(f"{count:,} segments are too many for {len(measures):,} players. Ask for fewer.")
         vectors = _vectors(parts)
-        mean, directions = vectors.mean(axis=0), _directions(vectors, measures)
+        mean, directions = vectors.mean(axis=0), _directions(vectors, np.hstack([measures, shares]))
         points = (vectors - mean) @ directions
         counts = {*range(2, min(_MOST_SEGMENTS, len(points) // 4) + 1), count or 2}
         solutions = {each: Solution.fit(points, measures, each, seed) for each in sorted(counts)}
@@ -115,7 +122,7 @@ class Segmentation:
         sizes = {count: np.array(solution.sizes) for count, solution in self.solutions.items()}
         for points in map(self.place, others):
             for count, solution in self.solutions.items():
-                sizes[count] += np.bincount(nearest(points, np.array(solution.centres)), minlength=len(solution.sizes))
+                sizes[count] += np.bincount(solution.chances(points).argmax(axis=1), minlength=len(solution.sizes))
         scaled = {count: np.diff((n.cumsum() * players / n.sum()).round(), prepend=0) for count, n in sizes.items()}
         solutions = {n: replace(found, sizes=scaled[n].astype(int).tolist()) for n, found in self.solutions.items()}
         return replace(self, solutions=solutions)
@@ -139,26 +146,26 @@ def _vectors(parts: dict[str, np.ndarray]) -> np.ndarray:
     return np.hstack([part for name, part in parts.items() if name != "items"], dtype=np.float64)
 
 
-def _directions(vectors: np.ndarray, measures: pd.DataFrame) -> np.ndarray:
-    """Reduced-rank regression onto the measures' percentiles.
+def _directions(vectors: np.ndarray, behaviour: np.ndarray) -> np.ndarray:
+    """Reduced-rank regression onto the percentiles of the `behaviour`.
 
     The embedding's own largest directions are those that identify a player, such as the hour at which they play.
-    Segments along them are time zones. Each direction is scaled to the root of its spread, so that one cannot rule.
+    Segments along them are time zones.
     """
-    weights = np.eye(vectors.shape[1])
-    if measures.shape[1]:
-        ranks = percentiles(measures).fillna(0.5).to_numpy()
+    weights, varied = np.eye(vectors.shape[1]), pd.DataFrame(behaviour).loc[:, lambda table: table.nunique() > 1]
+    if varied.shape[1]:
+        ranks = percentiles(varied).fillna(0.5).to_numpy()
         weights = np.atleast_2d(RidgeCV((0.1, 0.3, 1, 3, 10)).fit(vectors, ranks).coef_).T
     _, spread, axes = np.linalg.svd((vectors - vectors.mean(axis=0)) @ weights, full_matrices=False)
-    kept = slice(min(_DIMENSIONS, max(1, int((spread > 0.02 * spread[0]).sum()))))
-    return np.ascontiguousarray(weights @ axes[kept].T / np.sqrt(spread[kept] / len(vectors) ** 0.5 + 1e-9))
+    return np.ascontiguousarray(weights @ axes[: min(_DIMENSIONS, max(1, (spread > 0.02 * spread[0]).sum()))].T)
 
 
 def _most_that_are_stable(solutions: dict[int, Solution]) -> int:
     """Two halves of anything are stable, so the most stable number says little. Take the finest that still holds."""
     means = {count: np.mean(found.stabilities) for count, found in solutions.items() if count <= _MOST_CHOSEN}
     stable = [count for count, mean in means.items() if mean >= _STABLE and min(solutions[count].stabilities) >= 0.75]
-    separate = [count for count in stable if solutions[count].groups == count > 2]
+    # One valley can be chance, so the next finer solution has to find the same groups.
+    separate = [n for n in stable if solutions[n].groups == solutions.get(n + 1, solutions[n]).groups == n > 2]
     return max(separate or stable) if stable else max(means, key=lambda count: means[count])
 
 
