@@ -21,6 +21,7 @@ _OPTIONAL = {
     "passive_events": (["gift_received"], "more events that are not play, beside uninstalls and the like"),
     "play_events": (["email_sent"], "events that are play, whatever their name suggests"),
     "complete": (True, "no day is missing, and the last rows have sound clocks"),
+    "attributes": ("players.csv", "a row a player, with columns such as country"),
     "merge_ids": (True, "ids that differ only in case or leading zeros are one player"),
 }
 

@@ -68,6 +68,11 @@ def _cells(table: Table, log: "EventLog", read_report: ReadReport) -> pl.DataFra
             f"Found no column {'label' if player else 'player'!r} in {table.name}, which has {listing(table.columns)}. "
             "Labels need the columns player and label, and may have cutoff."
         )
+    if unread := [name for name in table.columns if name not in (player[0], label[0], *cutoff[:1])]:
+        read_report.note(
+            f"The labels' other columns are not read: {listing(unread, 8)}. If they say who the players are, pass the "
+            "file as --attributes (attributes=) too."
+        )
     cell, dtype = pl.col(label[0]), table.rows.collect_schema()[label[0]]
     columns = {
         "player": player_ids(table, player[0], read_report),

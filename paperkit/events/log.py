@@ -18,6 +18,7 @@ from paperkit.events.moments import Moment, as_moment
 from paperkit.events.partitions import PLAYERS, PartitionIndex
 from paperkit.events.splits import draws
 from paperkit.events.stages import is_activity
+from paperkit.readers.attributes import ATTRIBUTES
 from paperkit.readers.containers.frames import as_polars
 from paperkit.readers.description import Description
 from paperkit.readers.fields import Field, kinds_among
@@ -81,6 +82,12 @@ class EventLog:
     def raw_sample(self) -> pl.DataFrame:
         """A few players' first rows before any preprocessing, less their ids and the values that are left out."""
         return pl.read_parquet(self._folder / "raw_sample.parquet", glob=False)
+
+    def attributes(self) -> "pd.DataFrame":
+        """By player, as text: the table of attributes, and their first country, platform and the like in the log."""
+        table = pl.read_parquet(self._folder / ATTRIBUTES, glob=False)
+        table = self.players.select("player").join(table, on="player", how="left", maintain_order="left")
+        return self.own_ids(table.to_pandas().set_index("player"))
 
     def select(self, players: Iterable[str | int]) -> Self:
         """A view of these players."""

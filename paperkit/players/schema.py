@@ -1,5 +1,6 @@
 """What a model knows of its game's log, so that any later file is read the way the first one was."""
 
+import dataclasses
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -38,6 +39,7 @@ class Schema:
     has_commas: bool  # as decimal marks
     described: dict[str, Any]  # the rest of the user's description
     detected: dict[str, Any]  # settings that the log itself showed
+    attributes: list[str] = dataclasses.field(default_factory=list)  # the features that came from a table of those
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
@@ -52,7 +54,10 @@ class Schema:
         detected = {name: value for name, value in shown.items() if value is not None}
         columns = [field.column for field in log.fields]
         described = {name: given[name] for name in (*_OF_THE_GAME, *_OF_THE_FIELDS)}
-        return cls(kinds, columns, given["dictionary"], given["events"], reading, has_commas, described, detected)
+        attributes = [name for name in report["attributes"] if name in kinds]
+        return cls(
+            kinds, columns, given["dictionary"], given["events"], reading, has_commas, described, detected, attributes
+        )
 
     @classmethod
     def from_format_1(cls, stored: dict[str, Any], session_gap: float) -> Self:
@@ -83,6 +88,10 @@ class Schema:
         if settings := self._of_the_file(log) | self._old_names(log):
             log = log.with_settings(settings)
         given, found = log.description, {field.column: field.kind for field in log._stored}
+        if absent := [name for name in self.attributes if name not in found]:
+            raise PaperkitError(
+                f"The model reads {listing(absent)} from a table of attributes. Pass --attributes (attributes=)."
+            )
         settings = {}
         if left_out := [name for name in self._left_out(list(found), given) if found.get(name) in MODELLED]:
             settings["skip_fields"] = [*given.skip_fields, *left_out]

@@ -51,6 +51,7 @@ class Description:
     skip_broken: Annotated[bool, _TRUTH] = False
     skip_files: _Names = field(default_factory=list)
     skip_fields: _Names = field(default_factory=list)
+    attributes: _Text = None  # the path of a table with a row a player
     merge_ids: Annotated[bool | None, _TRUTH] = None
     complete: Annotated[bool, _TRUTH] = False
     session_gap: _Gap = "15m"  # player2vec §3.1

@@ -44,15 +44,17 @@ class TableReader:
         self._closed |= set(read_report.description.skip_fields)
 
     def from_files(self, files: dict[str, Path]) -> list[Table]:
+        return [table for name, path in files.items() for table in self.from_file(name, path, len(files) > 1)]
+
+    def from_file(self, outer: str, source: Path, among_others: bool) -> list[Table]:
         tables = []
-        for outer, source in files.items():
-            for name, path in Unpacker(outer, source, self._scratch, self._read_report):
-                with naming_damage(name):
-                    found = list(self._read(name, path, among_others=len(files) > 1 or name != outer))
-                if not found:
-                    self._read_report.skipped_files.setdefault(name, "empty")
-                named = folder_columns(source) | folder_columns(PurePosixPath(name))
-                tables += [_with_constants(table, named) for table in found]
+        for name, path in Unpacker(outer, source, self._scratch, self._read_report):
+            with naming_damage(name):
+                found = list(self._read(name, path, among_others or name != outer))
+            if not found:
+                self._read_report.skipped_files.setdefault(name, "empty")
+            named = folder_columns(source) | folder_columns(PurePosixPath(name))
+            tables += [_with_constants(table, named) for table in found]
         return tables
 
     def from_frame(self, name: str, rows: pl.LazyFrame) -> Iterator[Table]:

@@ -1,0 +1,90 @@
+"""Who the players are: their country, platform, install source and the like, from a table or the log's own columns."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from paperkit.errors import PaperkitError, counted, listing
+from paperkit.readers.cells import normalised_text
+from paperkit.readers.containers.tables import Table, TableReader
+from paperkit.readers.fields import MODELLED, PERSONAL, Field
+from paperkit.readers.hindsight import fixed_by_player
+from paperkit.readers.keys import player_ids
+from paperkit.readers.names import KEYS, USUAL, matches, words
+from paperkit.readers.read_report import ReadReport
+
+ATTRIBUTES = "attributes.parquet"
+_NAME = re.compile(
+    r"(^|_)(country(_code)?|platform|os(_name)?|operating_system|(install|media|traffic|acquisition|utm)_source|"
+    r"traffic_source_source|acqu\w*sition_channel|network_name|(test|ab|experiment|treatment)_(group|variant|arm)|"
+    r"ab_test)$"
+)
+_REASON = "an attribute of the player, which is a feature only if a description names it"
+
+
+def read_attributes(path: Path, player_columns: list[str], scratch: Path, read_report: ReadReport) -> pl.DataFrame:
+    """`player`, and each attribute as text."""
+    described = read_report.description
+    own = ReadReport(replace(described, skip_files=[], skip_fields=[], kinds={}))
+    tables = [table for table in TableReader(scratch, own).from_files({path.name: path}) if table.height]
+    if not tables:
+        raise PaperkitError(f"There are no attributes in {path.name}. It needs a column player, and some rows.")
+    wanted = ["player", *player_columns, *USUAL["player"]]
+    tables = [table for table in tables if matches(wanted, table.columns)] or tables[:1]  # a workbook's other sheets
+    rows = pl.concat((_cells(table, wanted, own) for table in tables), how="diagonal")
+    rows = rows.drop_nulls("player").unique(maintain_order=True)
+    if (repeated := rows["player"].filter(rows["player"].is_duplicated())).len():
+        raise PaperkitError(f"The player {repeated[0]!r} has rows that differ in {path.name}. Keep one row a player.")
+    return rows
+
+
+def _cells(table: Table, wanted: list[str], read_report: ReadReport) -> pl.DataFrame:
+    player, schema = matches(wanted, table.columns)[:1], table.rows.collect_schema()
+    names = [name for name in table.columns if name not in (*player, *matches(["label", "cutoff"], table.columns))]
+    if not (player and names):
+        raise PaperkitError(
+            f"{table.name} has {listing(table.columns)}. A table of attributes needs a column player, and others such "
+            "as country."
+        )
+    cells = (normalised_text(pl.col(name), schema[name]).alias(name) for name in names)
+    return table.rows.select(player_ids(table, player[0], read_report).alias("player"), *cells).collect()
+
+
+def with_attributes(
+    rows: pl.LazyFrame, table: pl.DataFrame, players: pl.Series, read_report: ReadReport
+) -> pl.LazyFrame:
+    """The events with the attributes as columns."""
+    name = Path(read_report.description.attributes or "").name
+    if both := [c for c in table.columns[1:] if c in (*rows.collect_schema(), *KEYS, "session", "partition")]:
+        raise PaperkitError(f"The log and {name} both have {listing(both)}. Rename that in {name}, or leave it out.")
+    missing = players.filter(~players.is_in(table["player"].implode()))
+    if len(missing) == len(players):
+        raise PaperkitError(
+            f"No player of {name} is in the log. Its ids look like {listing(table['player'][:3])}, and the log's like "
+            f"{listing(players.sort()[:3])}. Check that both name players in the same way, with any leading zeros."
+        )
+    if len(missing):
+        read_report.repair(f"{name} has no row for {counted(len(missing), 'player')} of the log's {len(players):,}.")
+    return rows.join(table.lazy(), on="player", how="left", maintain_order="left")
+
+
+def set_aside(
+    rows: pl.LazyFrame, fields: list[Field], given: list[str], asked_for: set[str], folder: Path
+) -> list[Field]:
+    """Writes each player's first value of each attribute, and leaves those out of the fields that are not `asked_for`.
+
+    A game's own field that is named like one, such as the platform that someone jumps on, changes within a player.
+    """
+    schema = rows.collect_schema()
+    possible = [field for field in fields if field.item is None and not field.reason.startswith(PERSONAL)]
+    alike = [field for field in possible if field.column in given or _NAME.search(words(field.column))]
+    modelled = [field.column for field in alike if field.kind in MODELLED and field.column not in given]
+    changing = {*modelled} - {*fixed_by_player(rows, modelled, fewest=1)}
+    names = [field.column for field in alike if field.column not in changing]
+    texts = rows.select("player", "time", "row", *(normalised_text(pl.col(n), schema[n]).alias(n) for n in names))
+    first = texts.group_by("player").agg(pl.col(names).sort_by("time", "row", nulls_last=True).drop_nulls().first())
+    (first.collect() if names else pl.DataFrame(schema={"player": pl.String})).write_parquet(folder / ATTRIBUTES)
+    aside = {field.column for field in fields if field.kind in MODELLED} & {*names, *given} - asked_for
+    return [replace(field, kind="ignore", reason=_REASON) if field.column in aside else field for field in fields]
