@@ -24,6 +24,8 @@ export PK_DATA := $(value DATA)
 export PK_PROFILE := $(value PROFILE)
 export PK_ONLY := $(value ONLY)
 export PK_GPUS := $(value GPUS)
+export PK_ATTRIBUTES := $(value ATTRIBUTES)
+export PK_SPEND := $(value SPEND)
 export PK_CHURN := $(value CHURN)
 export PK_OBSERVE := $(value OBSERVE)
 export PK_ACTIVE := $(value ACTIVE)
@@ -46,6 +48,8 @@ help:
 	@echo "    CHURN=7d           the absence that counts as leaving (default: chosen from the log)"
 	@echo "    OBSERVE=5d         predict it from each player's first days"
 	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
+	@echo "    ATTRIBUTES=file    a row a player, with columns such as country, to break the results down by"
+	@echo "    SPEND=field        the field with what an event paid (default: one named like revenue or price), or none"
 	@echo "make beyond        pretraining, order noise, explanations, later tasks, your own model and longer runs, with the settings of make reproduce"
 	@echo "make estimate      how long make reproduce would take here, with its settings, from a few timed steps"
 	@echo "make inspect       what is read from DATA, and why"
@@ -60,6 +64,8 @@ ifneq ($(CLONE),)
 	@echo "make test-lab      drive JupyterLab in Chromium, and run each notebook alone and its cells again"
 	@echo "make bench         time us against the plain implementations, into figures/bench; ONLY= picks cases"
 	@echo "    ONLY=tasks         score PlayerModel on the four reference tasks"
+	@echo "    ONLY=sparse        the same from times and event types alone; ONLY=segments against known groups"
+	@echo "    ONLY=daily         paperkit daily: one more day against the first scoring"
 	@echo "    ONLY=scale         time and memory for up to a million players"
 	@echo "    ONLY=launches      count the operators that a step launches on a GPU; needs none"
 	@echo "make gpu-check     the CUDA tests, benchmarks, a notebook, a resume and the estimate, into figures/bench"
@@ -70,7 +76,8 @@ inspect: $(READY)
 	@"$(PY)" -m paperkit inspect --player="$$PK_PLAYER" --time="$$PK_TIME" --event="$$PK_EVENT" \
 		-- "$${PK_DATA:-simulated}"
 
-players: MORE = --churn="$$PK_CHURN" --observe="$$PK_OBSERVE" --active="$$PK_ACTIVE"
+players: MORE = --churn="$$PK_CHURN" --observe="$$PK_OBSERVE" --active="$$PK_ACTIVE" \
+	--attributes="$$PK_ATTRIBUTES" --spend="$$PK_SPEND"
 reproduce beyond: MORE =
 reproduce beyond players: $(READY)
 	@"$(PY)" -m paperkit $@ --data="$$PK_DATA" --profile="$$PK_PROFILE" --only="$$PK_ONLY" --gpus="$$PK_GPUS" \

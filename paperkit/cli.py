@@ -26,6 +26,7 @@ _READING: dict[str, dict[str, Any]] = {
     "encoding": {"metavar": "NAME", "help": "of text files, such as cp1251"},
     "session_gap": {"metavar": "GAP", "help": "the pause that starts a session; by default 15m"},
     "merge_ids": {"action": argparse.BooleanOptionalAction, "help": "whether ids that differ in case are one player"},
+    "attributes": {"metavar": "FILE", "help": "a table with a row a player, and columns such as country"},
     "skip_broken": {"action": "store_const", "const": True, "help": "count broken lines instead of stopping"},
 }
 _STUDIES = {
@@ -40,7 +41,8 @@ to model your own players:
   paperkit inspect export.zip
   paperkit fit export.zip --out model
   paperkit segment model export.zip --out segments.csv
-  paperkit predict model export.zip --churn 7d --out risk.csv
+  paperkit predict model export.zip --churn 7d --save churn --out risk.csv
+  paperkit daily churn exports/ --segments-from model --out today.csv
 
 to reproduce the papers:
   paperkit new study && cd study && make reproduce
@@ -110,6 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     studies[-1].add_argument("--churn", metavar="LENGTH", help="the absence that counts as leaving, such as 7d")
     studies[-1].add_argument("--observe", metavar="LENGTH", help="predict it from each player's first days, such as 5d")
     studies[-1].add_argument("--active", metavar="LENGTH", help=_ACTIVE)
+    studies[-1].add_argument("--spend", metavar="FIELD", help="the field with what an event paid, or none")
 
     estimate = commands.add_parser("estimate", help="measure how long reproduce would take here (make estimate)")
     estimate.set_defaults(call=("studies", "estimate"))
@@ -139,12 +142,13 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
     embed = commands.add_parser("embed", help="write a vector for each player")
     segment = commands.add_parser("segment", help="write each player's segment")
     predict = commands.add_parser("predict", help="score each player, after learning labels or with a saved predictor")
-    for command in (embed, segment, predict):
+    daily = commands.add_parser("daily", help="score a growing folder of files, and say if the predictor has aged")
+    for command in (embed, segment, predict, daily):
         command.add_argument("model", metavar="MODEL", help="a folder that fit --out or predict --save wrote")
         command.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
-    for name, command in {"fit": fit, "embed": embed, "segment": segment, "predict": predict}.items():
+    for name, command in {"fit": fit, "embed": embed, "segment": segment, "predict": predict, "daily": daily}.items():
         command.add_argument("log", metavar="LOG", help=_LOG)
-        command.set_defaults(call=("models", name))
+        command.set_defaults(call=("daily" if command is daily else "models", name))
 
     fit.add_argument("--out", required=True, metavar="MODEL", help="the folder to save the model in")
     fit.add_argument("--seed", type=int, default=0, metavar="N", help="by default 0")
@@ -157,7 +161,7 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
         command.add_argument(
             "--cutoff", metavar="TIME", help="read nothing from then on; or a file of labels with cutoffs"
         )
-    for command in (segment, predict):
+    for command in (segment, predict, daily):
         command.add_argument("--whole-histories", action="store_true", help="a short log has all that its players did")
 
     labels = predict.add_mutually_exclusive_group()
@@ -172,4 +176,8 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
     predict.add_argument("--as-of", metavar="TIME", help="the moment predicted from; by default the log's end")
     predict.add_argument("--save", metavar="FOLDER", help="keep the predictor, to score later logs with no training")
     predict.add_argument("--backtest", action="store_true", help="also fit on earlier labels and score later ones")
-    return [fit, embed, segment, predict]
+
+    daily.add_argument("--segments-from", metavar="MODEL", help="whose segments; by default the predictor's own")
+    daily.add_argument("--labels", metavar="FILE", help="later labels of your own, with cutoffs, to check it against")
+    daily.add_argument("--strict", action="store_true", help="exit with 3 if it has aged; the scores are still written")
+    return [fit, embed, segment, predict, daily]

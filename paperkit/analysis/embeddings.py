@@ -18,7 +18,16 @@ from paperkit.code_keys import READING, Code
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
 from paperkit.models.longformer import Longformer
-from paperkit.runtime.devices import autocast, in_halves, is_accelerator, pick_device, pick_dtype, threads, to_device
+from paperkit.runtime.devices import (
+    TOKENS_ON_A_GPU,
+    autocast,
+    in_halves,
+    is_accelerator,
+    pick_device,
+    pick_dtype,
+    threads,
+    to_device,
+)
 from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer
@@ -28,7 +37,7 @@ from paperkit.training.engagement import SessionCount
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run
 
-_TOKENS_TOGETHER, _TOKENS_ON_A_GPU, _SESSIONS_TOGETHER = 2**11, 2**15, 256
+_TOKENS_TOGETHER, _SESSIONS_TOGETHER = 2**11, 256
 _MOST_THREADS = 8
 _CLS = len(Role)  # stands for [CLS] among the roles
 
@@ -129,7 +138,7 @@ def pool(
     own, first_layer = threading.local(), model.stock.longformer.encoder.layer[0].output.LayerNorm
     with threads(1), first_layer.register_forward_hook(lambda _, __, output: own.first_layer.append(output)), cores:
         planned = batches_of(
-            documents.lengths[order] + 1, _TOKENS_ON_A_GPU if is_accelerator(device) else _TOKENS_TOGETHER
+            documents.lengths[order] + 1, TOKENS_ON_A_GPU if is_accelerator(device) else _TOKENS_TOGETHER
         )
         batches = [half for halves in cores.map(partial(in_halves, batch), planned) for half in halves]
     by_pooling = zip(poolings, zip(*batches, strict=True), strict=True)

@@ -34,6 +34,9 @@ def _delete(entry: Path) -> bool:
         with FileLock(lock, timeout=0):
             for unfinished in ("partial", "resume"):
                 shutil.rmtree(entry.with_name(f".{entry.name}.{unfinished}"), ignore_errors=True)
+            if entry.parent.name == "daily":  # it changes each morning, and so has no seal
+                shutil.rmtree(entry, ignore_errors=True)
+                files = ["daily"]
             for path in (entry / name for name in reversed(files)):
                 path.unlink(missing_ok=True)
                 for folder in (folder for folder in path.parents if folder.is_relative_to(entry)):

@@ -51,7 +51,7 @@ def embed(arguments: Namespace) -> None:
             deque(pieces, maxlen=0)
         else:
             model._unseen(log)
-            _write(map(log.own_ids, pieces), arguments.out)
+            write_players(map(log.own_ids, pieces), arguments.out)
 
 
 def _in_rounds(local: Iterator[pd.DataFrame], group: distributed.ProcessGroup) -> Iterator[pd.DataFrame]:
@@ -68,7 +68,7 @@ def segment(arguments: Namespace) -> None:
     _show(
         about[["name", "stability"]].assign(players=table["segment"].value_counts().reindex(about.index, fill_value=0))
     )
-    _write([table], arguments.out)
+    write_players([table], arguments.out)
 
 
 def predict(arguments: Namespace) -> None:
@@ -97,7 +97,7 @@ def predict(arguments: Namespace) -> None:
     print(f"Base rate, of the {predictor.base_rate}.")
     if "status" in table:
         print(f"Status: {', '.join(f'{count:,} {name}' for name, count in table['status'].value_counts().items())}.")
-    _write([table], arguments.out)
+    write_players([table], arguments.out)
     if arguments.backtest:
         table = predictor.backtest(known, labels)
         told = "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after."
@@ -123,14 +123,15 @@ def _check_prediction(arguments: Namespace, learns: bool) -> None:
         raise PaperkitError("--out lies inside --save, which holds the predictor alone. Name a file outside it.")
 
 
-def _open(arguments: Namespace) -> tuple[PlayerModel, Predictor | None, EventLog]:
-    inputs = [
-        locate(arguments.log)[0],
-        arguments.model,
-        *(getattr(arguments, name, None) for name in ("labels", "cutoff")),
-    ]
+def check_output(arguments: Namespace) -> None:
+    others = (getattr(arguments, name, None) for name in ("model", "labels", "cutoff", "attributes", "segments_from"))
+    inputs = [locate(arguments.log)[0], *others]
     _check_writable(Path(arguments.out).expanduser(), [Path(name).expanduser() for name in inputs if name])
     check_same_kind(Path(arguments.out).expanduser(), arguments.command)
+
+
+def _open(arguments: Namespace) -> tuple[PlayerModel, Predictor | None, EventLog]:
+    check_output(arguments)
     opened = load(arguments.model)
     model, predictor = (opened.model, opened) if isinstance(opened, Predictor) else (opened, None)
     return model, predictor, read(arguments, model._fitted.schema)
@@ -151,7 +152,7 @@ def _check_writable(path: Path, inputs: list[Path]) -> None:
         raise PaperkitError(f"Cannot write {path}: {parent} is no folder that you can write in.")
 
 
-def _write(pieces: Iterable[pd.DataFrame], name: str) -> None:
+def write_players(pieces: Iterable[pd.DataFrame], name: str) -> None:
     print(f"Wrote {merge_pieces(pieces, Path(name).expanduser().resolve()):,} players to {name}")
 
 

@@ -27,6 +27,7 @@ def run(arguments: Namespace) -> int:
     for name, value in more.items():
         if (name, value) != ("active", "all"):
             as_duration(value, name.upper())
+    more |= {"spend": arguments.spend} if getattr(arguments, "spend", None) else {}
     return 0 if reproduce(*_chosen(arguments), arguments.only, arguments.command, **more) else 1
 
 

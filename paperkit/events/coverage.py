@@ -13,6 +13,7 @@ import polars as pl
 from paperkit.errors import counted
 from paperkit.readers.read_report import ReadReport
 
+VISITS = "visits.parquet"
 _HOUR = timedelta(hours=1)
 _QUIET = 0.12  # of a usual day's players: one server of several can stay up
 _USUAL, _MISSED = 5, 12  # players a day, and in a whole silence, before it is more than chance
@@ -59,10 +60,14 @@ class Coverage:
         return self.clock(later) - self.clock(earlier)
 
 
-def find_coverage(rows: pl.LazyFrame, read_report: ReadReport) -> Coverage:
+def hourly_visits(rows: pl.LazyFrame) -> pl.DataFrame:
+    """The `events` of each hashed `player` in each `hour`, and the time of the `last`."""
     hour = (pl.col("time").dt.epoch("s") // 3600).alias("hour")
     by_hour = rows.drop_nulls("time").group_by(pl.col("player").hash(), hour)
-    visits = by_hour.agg(events=pl.len(), last=pl.col("time").max()).collect()
+    return by_hour.agg(events=pl.len(), last=pl.col("time").max()).collect()
+
+
+def find_coverage(visits: pl.DataFrame, read_report: ReadReport) -> Coverage:
     if visits.is_empty():
         return Coverage(None, [], _HOUR)
     is_first = pl.col("hour") == pl.col("hour").min().over("player", pl.col("hour") // 24)  # a player counts once a day

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import polars as pl
 
 from paperkit.errors import ColumnError, PaperkitError, listing
 from paperkit.events import stages
-from paperkit.events.coverage import find_coverage
+from paperkit.events.coverage import VISITS, find_coverage, hourly_visits
 from paperkit.events.folding import fold_parameters, fold_parts
 from paperkit.events.identities import has_links, link_players, without_zero
 from paperkit.events.partitions import partition_by_player, write_partitions
 from paperkit.events.repeats import mark_overlaps
 from paperkit.events.splits import draws
+from paperkit.readers.attributes import read_attributes, set_aside, with_attributes
 from paperkit.readers.cells import normalised_text
 from paperkit.readers.columns import Roles
 from paperkit.readers.containers.tables import Table
@@ -37,8 +38,15 @@ _FEW = 3  # events with no time, which even a tiny log may have
 _ENVIRONMENT = re.compile(r"(^|_)env(ironment)?(_name)?$")
 
 
-def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Path, scratch: Path) -> dict[str, Any]:
-    """Writes the events, and returns the report and the fields."""
+def ingest(
+    tables: list[Table],
+    label: str,
+    read_report: ReadReport,
+    folder: Path,
+    scratch: Path,
+    kinds: dict[str, str] | None = None,
+) -> dict[str, Any]:
+    """Writes the events, and returns the report and the fields. `kinds` are fixed for those fields that there are."""
     described = read_report.description
     if not any(table.height for table in tables):
         raise _nothing_in(label, tables, read_report)
@@ -51,7 +59,7 @@ def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Pat
     rows = _one_row_an_event(rows, joined, scratch)
     folded = total - broken_before - _height(rows)
     rows = without_zero(rows, read_report)
-    if has_links(rows):
+    if is_linked := has_links(rows):
         rows = _written_down(link_players(rows, read_report), scratch / "linked.parquet")
     identified, dropped = _identified(rows)
     identified = check_times(identified, time_column, parser, read_report)
@@ -61,16 +69,24 @@ def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Pat
     event_counts = dict(counted.group_by("event").agg(pl.sum("len")).sort("event").rows())
     check_events(list(event_counts), label, read_report)
     passive = passive_events(list(event_counts), joined, read_report)
-    coverage = find_coverage(identified.filter(~pl.col("event").is_in(passive)) if passive else identified, read_report)
+    visits = hourly_visits(identified.filter(~pl.col("event").is_in(passive)) if passive else identified)
+    visits.write_parquet(folder / VISITS)
+    coverage = find_coverage(visits, read_report)
     retained = stages.retain_events(identified, described.events)
     sizes = stages.retain_events(counted.lazy(), described.events).group_by("player").agg(pl.sum("len")).collect()
     if sizes.is_empty():
         raise PaperkitError(f"{label} has no events with a player in {listing(columns['player'])}. Check the export.")
-    names = [name for name in rows.collect_schema() if name not in KEYS and not name.startswith(" ")]
+    names, given = [name for name in rows.collect_schema() if name not in KEYS and not name.startswith(" ")], []
+    if described.attributes:
+        table = read_attributes(Path(described.attributes), columns["player"], scratch, read_report)
+        retained, given = with_attributes(retained, table, sizes["player"], read_report), table.columns[1:]
     owned = retained.with_columns(pl.col("player").hash().alias(OWNER))
-    fields = without_hindsight(
-        retained, infer_fields(owned, names, joined.envelope, parser, read_report), described.asked_for
-    )
+    if kinds:
+        fixed = {name: kind for name, kind in kinds.items() if name in (*names, *given)}
+        read_report.description = described = replace(described, kinds=fixed)
+    fields = infer_fields(owned, [*names, *given], joined.envelope, parser, read_report)
+    fields = set_aside(retained, fields, given, described.asked_for, folder)
+    fields = without_hindsight(retained, fields, described.asked_for)
     _check_environments(retained, fields, read_report)
     if len(tables) > 1:
         compared = [field.column for field in fields if field.kind in MODELLED and field.item is None]
@@ -90,7 +106,12 @@ def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Pat
     players, counts, left_out = write_partitions(events, described.gap, passive, folder)
     if players.is_empty():
         raise PaperkitError(f"The time column {time_column!r} of {label} is empty. Name another column.")
-    _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, fields, folder)
+    _write_raw_sample(
+        identified.select("row", "player", "time", "event", *names),
+        players,
+        [f for f in fields if f.column in names],
+        folder,
+    )
 
     dropped |= {
         "part of an event on another row": folded,
@@ -100,6 +121,7 @@ def ingest(tables: list[Table], label: str, read_report: ReadReport, folder: Pat
         "no time in any of the player's rows": counts["never timed"],
     }
     report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report)
+    report |= {"attributes": given, "linked_ids": is_linked}
     report |= {"event_counts": dict(Counter(event_counts) - left_out), "passive_events": passive}
     report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": parser.local_epochs}
     is_text = not read_report.text_columns.isdisjoint(columns["player"])

@@ -78,14 +78,18 @@ def write_partitions(
         ordered, name = _order(rows, gap, passive, counts), NAME if NAME in rows else "event"
         gone = _tally(rows[name]) - _tally(ordered[name]) if ordered.height < rows.height else Counter()
         events = ordered.drop(_CARRIED)
-        _write_partition(events, folder, number)
-        players = events.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
-        return players.with_columns(partition=number), counts, gone
+        write_partition(events, folder, number)
+        return count_players(events, number), counts, gone
 
     players, counts, gone = zip(*overlapped(write, range(len(buckets))), strict=True)
-    table = pl.concat(players).cast({"events": pl.Int64, "sessions": pl.Int64}).sort("player")
+    table = pl.concat(players).sort("player")
     table.write_parquet(folder / PLAYERS)
     return table, sum(counts, Counter()), sum(gone, Counter())
+
+
+def count_players(events: pl.DataFrame, partition: int) -> pl.DataFrame:
+    players = events.group_by("player").agg(events=pl.len(), sessions=pl.col("session").max() + 1)
+    return players.cast({"events": pl.Int64, "sessions": pl.Int64}).with_columns(partition=partition)
 
 
 def _tally(names: pl.Series) -> Counter[str]:
@@ -96,12 +100,12 @@ def copy_partitions(frames: Iterable[pl.DataFrame], folder: Path) -> pl.DataFram
     """Writes frames of whole players that are sorted already. Returns each `player`'s `partition`."""
     locations = []
     for number, events in enumerate(frames):
-        _write_partition(events, folder, number)
+        write_partition(events, folder, number)
         locations.append(events.select(pl.col("player").unique(maintain_order=True), partition=number))
     return pl.concat(locations)
 
 
-def _write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
+def write_partition(events: pl.DataFrame, folder: Path, number: int) -> None:
     events.write_parquet(folder / f"part-{number:05}.parquet", compression="lz4", statistics=False)
 
 
@@ -156,21 +160,23 @@ class PartitionIndex:
         """The index of a stored copy of just these frames of whole players, joined into files of the usual size."""
 
         def build(folder: Path) -> None:
-            ordered = (events.sort("player", maintain_order=True) for events in _joined(frames))
+            ordered = (events.sort("player", maintain_order=True) for events in joined_up(frames))
             copy_partitions(ordered, folder).write_parquet(folder / PLAYERS)
 
         folder = store.entry(f"cache/samples/{store.digest(self.folder.name, key)}", build)
         return type(self)(folder, pl.read_parquet(folder / PLAYERS, glob=False))
 
 
-def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def joined_up(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small frames, as of a few players of each partition, in frames of the usual size."""
     bucket: list[pl.DataFrame] = []
     for frame in frames:
         if bucket and sum(map(len, bucket)) + frame.height > rows_for(frame.width):
             yield pl.concat(bucket)
             bucket = []
         bucket.append(frame)
-    yield pl.concat(bucket)
+    if bucket:
+        yield pl.concat(bucket)
 
 
 A = TypeVar("A")

@@ -15,8 +15,10 @@ import polars as pl
 from paperkit import store
 from paperkit.code_keys import Code
 from paperkit.errors import ColumnError, PaperkitError, SettingError, notify
+from paperkit.events.growing import GrowingFolder
 from paperkit.events.ingestion import ingest
 from paperkit.events.log import EventLog
+from paperkit.readers.attributes import ATTRIBUTES
 from paperkit.readers.containers.files import find_files, folder_columns
 from paperkit.readers.containers.frames import as_polars
 from paperkit.readers.containers.tables import Table, TableReader
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 FLAGS = (  # the settings that a command takes
     *("player", "time", "event", "timezone", "local_epochs", "day_first", "time_format"),
-    *("decimal", "encoding", "session_gap", "merge_ids", "skip_broken"),
+    *("decimal", "encoding", "session_gap", "merge_ids", "skip_broken", "attributes"),
 )
 
 
@@ -57,6 +59,7 @@ def read_events(
     skip_broken: bool | None = None,
     skip_files: list[str] | None = None,
     skip_fields: list[str] | None = None,
+    attributes: "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | None" = None,
     merge_ids: bool | None = None,
     complete: bool | None = None,
     session_gap: str | None = None,
@@ -80,12 +83,16 @@ def read_events(
     return announced(read_source(source, given))
 
 
-def read_source(source: Any, given: dict[str, Any], defaults: dict[str, Any] | None = None) -> EventLog:
+def read_source(
+    source: Any, given: dict[str, Any], defaults: dict[str, Any] | None = None, growing: GrowingFolder | None = None
+) -> EventLog:
     """With what the user has `given` over a description's settings, and those over the `defaults`."""
+    if "attributes" in given:
+        given = given | {"attributes": str(_as_file(given["attributes"]))}
     is_path = isinstance(source, str | os.PathLike)
     origin, described = locate(os.fspath(source)) if is_path else (as_polars(source), {})
     try:
-        return read_with(origin, (defaults or {}) | described, given)
+        return read_with(origin, (defaults or {}) | described, given, growing)
     except ColumnError as error:
         if error.columns:
             attempt = _command(source, given | error.columns) if is_path else _call(error.columns)
@@ -95,7 +102,16 @@ def read_source(source: Any, given: dict[str, Any], defaults: dict[str, Any] | N
         if error.setting != "local_epochs" or "timezone" not in described or "timezone" in given:
             raise
         notify(f"{error} Until then they are read as UTC.")  # a stored description has to stay readable
-        return read_with(origin, (defaults or {}) | described | {"local_epochs": False}, given)
+        return read_with(origin, (defaults or {}) | described | {"local_epochs": False}, given, growing)
+
+
+def _as_file(table: Any) -> Path:
+    """A description holds a path, so a frame is stored."""
+    if isinstance(table, str | os.PathLike):
+        return Path(table).expanduser().absolute()
+    frame = as_polars(table)
+    folder = store.entry(f"cache/attributes/{_frame_content(frame)}", lambda new: frame.write_parquet(new / ATTRIBUTES))
+    return folder / ATTRIBUTES
 
 
 def announced(log: EventLog) -> EventLog:
@@ -121,26 +137,30 @@ def _call(settings: dict[str, Any]) -> str:
     return f"read_events(..., {', '.join(f'{name}={value!r}' for name, value in settings.items())})"
 
 
-def read_with(source: pl.DataFrame | Path | str, settings: dict[str, Any], overrides: dict[str, Any]) -> EventLog:
+def read_with(
+    source: pl.DataFrame | Path | str,
+    settings: dict[str, Any],
+    overrides: dict[str, Any],
+    growing: GrowingFolder | None = None,
+) -> EventLog:
     settings = settings | overrides
-    again = partial(read_with, source.absolute() if isinstance(source, Path) else source, settings)
-    return EventLog(_folder(source, settings), again)
+    again = partial(read_with, source.absolute() if isinstance(source, Path) else source, settings, growing=growing)
+    return EventLog(_folder(source, settings, growing), again)
 
 
-def _folder(source: pl.DataFrame | Path | str, settings: dict[str, Any]) -> Path:
+def _folder(source: pl.DataFrame | Path | str, settings: dict[str, Any], growing: GrowingFolder | None) -> Path:
     read_report = ReadReport(Description().updated(settings))
     if isinstance(source, pl.DataFrame):
-        frame = source
-        hashes = frame.hash_rows().to_numpy().tobytes() if frame.width else b""
-        content = store.digest(str(frame.schema), hashlib.sha256(hashes).hexdigest())
-        return _stored(
-            "the frame", content, read_report, lambda reader: [*reader.from_frame("the frame", frame.lazy())]
-        )
+        rows, content = source.lazy(), _frame_content(source)
+        return _stored("the frame", content, read_report, lambda reader: [*reader.from_frame("the frame", rows)])
     if isinstance(source, Path):
-        files = find_files(source, read_report)
-        return _stored(
-            source.name or str(source), _content(files), read_report, lambda reader: reader.from_files(files)
-        )
+        files, label = find_files(source, read_report), source.name or str(source)
+        if (beside := read_report.description.attributes) and len(files) > 1:
+            files = {name: path for name, path in files.items() if path.resolve() != Path(beside).resolve()}
+        if growing is None:
+            return _stored(label, _content(files), read_report, lambda reader: reader.from_files(files))
+        settings_key = store.digest(_fingerprint("", read_report), label)
+        return growing.stored(files, read_report, settings_key, partial(_ingest, label, "", read_report))
     public = PUBLIC_LOGS[source]
     read_report = ReadReport(replace(read_report.description, **(public.settings | settings)), notes=[public.credit])
     files = public.fetch()
@@ -153,6 +173,8 @@ def locate(source: str) -> tuple[Path | str, dict[str, Any]]:
     settings: dict[str, Any] = {}
     if (path := Path(source).expanduser()).suffix.lower() == ".toml" and path.is_file():
         folder, (source, settings) = path.parent, load_description(path)
+    if settings.get("attributes"):
+        settings["attributes"] = str((folder / Path(settings["attributes"]).expanduser()).absolute())
     if not source:
         raise PaperkitError("The path of the log is empty. Name a file, a folder, a glob or a .toml.")
     return source if is_public(source, folder) else folder / Path(source).expanduser(), settings
@@ -164,20 +186,31 @@ def _content(files: dict[str, Path]) -> str:
     return store.digest(store.file_digest(files.values()), names, [*map(folder_columns, files.values())])
 
 
+def _frame_content(frame: pl.DataFrame) -> str:
+    hashes = frame.hash_rows().to_numpy().tobytes() if frame.width else b""
+    return store.digest(str(frame.schema), hashlib.sha256(hashes).hexdigest())
+
+
+def _fingerprint(content: str, read_report: ReadReport) -> str:
+    settings = asdict(read_report.description)
+    if (table := settings.pop("attributes")) and not Path(table).is_file():
+        raise PaperkitError(f"There is no file of attributes at {table}.")
+    return store.digest(content, settings, *([store.file_digest([Path(table)])] if table else []))
+
+
 def _stored(label: str, content: str, read_report: ReadReport, read: Callable[[TableReader], list[Table]]) -> Path:
+    fingerprint, table = _fingerprint(content, read_report), read_report.description.attributes
+    key = store.digest(fingerprint, label, table, read_report.skipped_files, Code((__name__,)).key())
+    return store.entry(f"cache/logs/{key}", partial(_ingest, label, fingerprint, read_report, read))
+
+
+def _ingest(
+    label: str, fingerprint: str, read_report: ReadReport, read: Callable[[TableReader], list[Table]], folder: Path
+) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        try:
+            stored = ingest(read(TableReader(Path(scratch), read_report)), label, read_report, folder, Path(scratch))
+        except pl.exceptions.PolarsError as error:
+            raise PaperkitError(f"Cannot read {label} as a table of events: {str(error).splitlines()[0]}") from error
     description = asdict(read_report.description)
-    fingerprint = store.digest(content, description)
-
-    def build(folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            try:
-                stored = ingest(
-                    read(TableReader(Path(scratch), read_report)), label, read_report, folder, Path(scratch)
-                )
-            except pl.exceptions.PolarsError as error:
-                cause = str(error).splitlines()[0]
-                raise PaperkitError(f"Cannot read {label} as a table of events: {cause}") from error
-        store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})
-
-    key = store.digest(fingerprint, label, read_report.skipped_files, Code((__name__,)).key())
-    return store.entry(f"cache/logs/{key}", build)
+    store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})

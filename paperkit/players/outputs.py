@@ -24,7 +24,13 @@ _BLOCK = 50_000  # players
 _COLUMNS = {
     "embed": ("vectors", "encoder_0", r"(encoder|habits|topics|items|activity|state)_\d+"),
     "segment": ("segments", "segment", "name|probability"),
-    "predict": ("predictions", "prediction", r"probability(_.*)?|reason_\d|observed|status|current|segment"),
+    "predict": (
+        "predictions",
+        "prediction",
+        r"probability(_.*)?|reason_\d|observed|status|current|segment|"
+        "control|value_at_risk|value_rank",
+    ),
+    "daily": ("daily scores", "prediction", r"probability(_.*)?|reason_\d|observed|status|segment(_name)?"),
 }
 
 

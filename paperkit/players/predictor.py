@@ -21,6 +21,8 @@ from paperkit.players.prediction.learners import Linear, Tuned
 from paperkit.players.prediction.stacking import RULE
 from paperkit.players.prediction.state import PredictorState
 
+_Columns = Callable[[Features, dict[str, np.ndarray]], dict[str, Any]]  # from the outputs of each candidate
+
 
 class Predictor:
     """Made by `PlayerModel.fit_predictor` or `load`. Its attributes are described in docs/players.md."""
@@ -48,12 +50,7 @@ class Predictor:
 
     def explain(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
         """As `predict`, with each player's three strongest reasons."""
-        target, reasons = self._state.target, self._state.reasons
-
-        def columns(features: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
-            return target.columns(outputs[self.kept]) | reasons.words(features.measures, outputs[self.kept])
-
-        return self._table(log, as_of, whole_histories, [self.kept], columns)
+        return self._table(log, as_of, whole_histories, [self.kept], self._explained)
 
     def attribute(self, log: EventLog, as_of: Moment | None = None, *, whole_histories: bool = False) -> pd.DataFrame:
         """What each `field` of each `event` type adds to each `player`'s score, in the fine-tuned network.
@@ -106,24 +103,26 @@ class Predictor:
         return log, scoring_cutoffs(log, newcomers.window if newcomers else None, moment), moment
 
     def _table(
-        self,
-        log: EventLog,
-        as_of: Moment | None,
-        whole_histories: bool,
-        candidates: list[str],
-        columns: Callable[[Features, dict[str, np.ndarray]], dict[str, Any]],
+        self, log: EventLog, as_of: Moment | None, whole_histories: bool, candidates: list[str], columns: _Columns
     ) -> pd.DataFrame:
         log, cutoffs, moment = self._scored(log, as_of, whole_histories)
-        fitted, newcomers, parts = self.model._fitted, self._state.newcomers, []
-        shares = cutoffs.to_pandas().set_index("player").get("observed")
-        for features in Features.each(fitted.viewer, fitted.space, log, cutoffs):
-            outputs, players, more = self._state.outputs(features, candidates), features.measures.index, {}
-            if newcomers:
-                more["observed"] = shares[players].to_numpy()
-                outputs = {name: newcomers.corrected(found, more["observed"]) for name, found in outputs.items()}
-            parts.append(pd.DataFrame(columns(features, outputs) | more, players))
-        table = pd.concat(parts).sort_index()
+        each = Features.each(self.model._fitted.viewer, self.model._fitted.space, log, cutoffs)
+        table = pd.concat(self._rows(features, cutoffs, candidates, columns) for features in each).sort_index()
         if self._state.status and "prediction" in table:
-            table = self._state.status.marked(table, log, moment)
-        table.attrs["unseen"] = self.model._unseen(log._before(cutoffs) if newcomers else log)
+            table = self._state.status.marked(table, self._state.status.at(log, moment))
+        table.attrs["unseen"] = self.model._unseen(log._before(cutoffs) if self._state.newcomers else log)
         return log.own_ids(table)
+
+    def _rows(
+        self, features: Features, cutoffs: pl.DataFrame, candidates: list[str], columns: _Columns
+    ) -> pd.DataFrame:
+        outputs, more = self._state.outputs(features, candidates), {}
+        if newcomers := self._state.newcomers:
+            own = features.tokens.samples.select("player").join(cutoffs, on="player", maintain_order="left")
+            more["observed"] = own["observed"].to_numpy()
+            outputs = {name: newcomers.corrected(found, more["observed"]) for name, found in outputs.items()}
+        return pd.DataFrame(columns(features, outputs) | more, features.measures.index)
+
+    def _explained(self, features: Features, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
+        kept = outputs[self.kept]
+        return self._state.target.columns(kept) | self._state.reasons.words(features.measures, kept)

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _HOST = "cpu"  # tests change it, to send a CPU down a GPU's route
 _ALIGNMENT = 16  # bytes
+TOKENS_ON_A_GPU = 2**15  # or events, in a batch with no gradients: enough to keep one busy
 
 
 def pick_device() -> torch.device:

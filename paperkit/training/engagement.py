@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from paperkit.runtime.distributed import ProcessGroup
 
 _SCORED_TOGETHER = 128  # sessions
-_SCORED_ON_A_GPU = 2**15  # events
 _GAP = 0  # the column of the seconds since the previous event
 
 
@@ -109,12 +108,12 @@ class Engagement:
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
-        from paperkit.runtime.devices import in_halves, is_accelerator
+        from paperkit.runtime.devices import TOKENS_ON_A_GPU, in_halves, is_accelerator
 
         samples = fixed_subset(self.splits[split], most)
         order = self.lengths[samples].argsort(kind="stable")  # like lengths together make few, full attention groups
         if is_accelerator(self.device):
-            batches = [order[some] for some in batches_of(self.lengths[samples[order]] + 1, _SCORED_ON_A_GPU)]
+            batches = [order[some] for some in batches_of(self.lengths[samples[order]] + 1, TOKENS_ON_A_GPU)]
         else:
             batches = chunks(order, _SCORED_TOGETHER)
         shard = [samples[some] for some in batches[self.group.shard] if len(some)]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from paperkit.runtime.distributed import ProcessGroup
 
 _VALIDATION_SEED = (0,)
-_SCORED_TOGETHER, _SCORED_ON_A_GPU = 2**12, 2**15  # tokens
+_SCORED_TOGETHER = 2**12  # tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +120,7 @@ class MaskedLM:
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
-        from paperkit.runtime.devices import in_halves, is_accelerator, staged
+        from paperkit.runtime.devices import TOKENS_ON_A_GPU, in_halves, is_accelerator, staged
 
         def scored(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             text = mask_for_scoring(self.documents, passages[some], self.objective)
@@ -132,7 +132,7 @@ class MaskedLM:
             return passages[some].rows[text.mask], scores.cpu().numpy()
 
         passages = fixed_passages(self.documents, split, self.objective, most)
-        tokens = _SCORED_ON_A_GPU if is_accelerator(self.device) else _SCORED_TOGETHER
+        tokens = TOKENS_ON_A_GPU if is_accelerator(self.device) else _SCORED_TOGETHER
         found = [(np.zeros(0, np.int64), np.zeros((0, 2), np.float32))]  # a rank's shard can be empty
         for some in chunks(np.arange(len(passages)), max(1, int(tokens / passages.lengths.mean())))[self.group.shard]:
             found += in_halves(scored, some)

@@ -12,9 +12,11 @@ import pandas as pd
 from paperkit.errors import listing
 from tests.benchmarks import logs
 from tests.benchmarks.cases import CASES
+from tests.benchmarks.daily import daily
 from tests.benchmarks.launches import launches
 from tests.benchmarks.plot import plot
 from tests.benchmarks.scale import SCALES, scale
+from tests.benchmarks.sparse import sparse
 from tests.benchmarks.tasks import SUITES
 from tests.benchmarks.timing import in_own_process, machine, measure
 
@@ -27,19 +29,22 @@ COLUMNS = (
 
 def main(only):
     wanted = only.replace(",", " ").split()
-    whole = [*SUITES, *SCALES, "launches"]
+    suites = SUITES | {"sparse": sparse}
+    whole = [*suites, *SCALES, "launches", "daily"]
     if unknown := [word for word in wanted if not any(name.startswith(word) for name in CASES) and word not in whole]:
         print(f"No benchmark starts with {listing(unknown)}. Choose from {listing([*CASES, *whole])}.", file=sys.stderr)
         return 2
     folder = Path(os.environ.get("PAPERKIT_FIGURES") or "figures") / "bench"
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (name for name in SUITES if name in wanted):
+    for name in (name for name in suites if name in wanted):
         if not (data := Path(os.environ.get("PAPERKIT_REFERENCE_DATA", "."))).joinpath("tasks/score.py").exists():
             print(f"{name} needs PAPERKIT_REFERENCE_DATA to name a folder with tasks/ and logs/.", file=sys.stderr)
             return 2
-        SUITES[name](data.resolve(), folder)
+        suites[name](data.resolve(), folder)
     for name in (name for name in SCALES if name in wanted):
         scale(folder, SCALES[name])
+    if "daily" in wanted:
+        daily(folder)
     if "launches" in wanted and not launches(folder):
         return 2
     if wanted and not (wanted := [word for word in wanted if word not in whole]):

@@ -49,7 +49,7 @@ def tasks(data, folder, names=TASKS):
     table = by_task.agg(**scores, lead_low=("low", "mean"), lead_high=("high", "mean"))
     costs = by_task[["fit_s", "use_s", "gb"]].max()
     table["Fit"], table["Predict or embed"] = (costs[name].map("{:.0f} s".format) for name in ("fit_s", "use_s"))
-    _publish("tasks", table.assign(memory=costs["gb"].map("{:.1f} GB".format)).reset_index(), folder)
+    publish("tasks", table.assign(memory=costs["gb"].map("{:.1f} GB".format)).reset_index(), folder)
 
 
 def _predict(task, work):
@@ -102,10 +102,10 @@ def segments(data, folder):
     columns = {"True groups": ("groups", "max"), "Number chosen": ("chosen", lambda each: ", ".join(map(str, each)))}
     for title, column in {"ARI with the true number": "ari", "ARI with the number chosen": "chosen_ari"}.items():
         columns |= {title: (column, "mean"), f"{title}_sd": (column, "std")}
-    _publish("segments", results.groupby("log", sort=False).agg(**columns).reset_index(), folder)
+    publish("segments", results.groupby("log", sort=False).agg(**columns).reset_index(), folder)
 
 
-def _publish(name, table, folder):
+def publish(name, table, folder):
     """Into the docs too, unless the figures go elsewhere."""
     print(text := as_markdown(table))
     if folder.resolve() == Path("figures/bench").resolve():

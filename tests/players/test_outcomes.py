@@ -39,7 +39,7 @@ def test_a_window_includes_its_start_and_not_its_end(small):
 def test_a_calendar_cutoff(small):
     labels = pk.churn_labels(small, horizon="3d", cutoff="2024-03-05 12:00", active="2d")
     assert dict(labels[["player", "label"]].values) == {"steady": 1}
-    assert labels.attrs["left_out"] == {"first seen after the cutoff": 1, "not active before the cutoff": 5}
+    assert labels.attrs["left_out"] == {"first seen after the cutoff": 1, "not seen in the 2 days before the cutoff": 5}
     latest = pk.churn_labels(small, horizon="12h")
     assert set(latest["player"]) - ones(latest) == {"new"}  # the log's last event counts
 

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 
 from paperkit.events.log import EventLog
+from paperkit.events.partitions import joined_up
 from paperkit.events.stages import is_activity
 from paperkit.players.embedding.habits import habits
 from paperkit.players.embedding.histories import HistoryTokenizer
@@ -67,7 +68,7 @@ class Viewer:
 
 def pieces(log: EventLog, partitions: slice = slice(None)) -> Iterator[pl.DataFrame]:
     """Whole players' events, few enough that their views fit in memory."""
-    for events in log.partitions(partitions):
+    for events in joined_up(log.partitions(partitions)):
         starts = np.flatnonzero(events["player"].ne_missing(events["player"].shift()))[::_PLAYERS_TOGETHER]
         yield from (events[start:end] for start, end in zip(starts, [*starts[1:], events.height], strict=True))
 

@@ -142,8 +142,9 @@ class Outcome:
             "never played": ~pl.col("has_played"),
             "first seen after the cutoff": pl.col("first") >= at,
             "their window passes the end of the log": closes > end,
-            "not active before the cutoff": ~pl.col("active"),
         }
+        if self.active:
+            reasons[f"not seen in the {format_duration(self.active)} before the cutoff"] = ~pl.col("active")
         if self.observe:  # a window that reaches across an outage asks about a later time of their lives
             is_stretched = closes > pl.col("first") + self.observe + self.delay + self.horizon
             if table.filter(closes <= end).select(is_stretched.sum() <= 0.7 * pl.len()).item():
@@ -168,7 +169,7 @@ class Outcome:
             rate = f"{mean:,.3g} on average for" if self.measure == "total" else f"{mean:.1%} with"
             notify(f"Labelled {table.height:,} players, {rate} {self}.{f' Left out: {counts}.' * bool(counts)}")
         labels = table.select("player", "cutoff", "label").to_pandas()
-        labels.attrs = {"meaning": f"{self}; the cutoff is {when}", "left_out": left_out, "outcome": self._plain()}
+        labels.attrs = {"meaning": f"{self}; the cutoff is {when}", "left_out": left_out, "outcome": self.plain()}
         return labels
 
     @classmethod
@@ -176,8 +177,7 @@ class Outcome:
         """How a frame of labels was made, if it was made here. `attrs` survive any edit, so the rows are checked."""
         if not (isinstance(labels, pd.DataFrame) and (plain := labels.attrs.get("outcome")) and "cutoff" in labels):
             return None
-        parts: dict[str, Any] = {k: timedelta(seconds=v) if isinstance(v, float) else v for k, v in plain.items()}
-        outcome = cls(**parts)
+        outcome = cls.from_plain(plain)
         if measure not in (None, outcome.measure):  # spares the pass over the log
             return None
         try:
@@ -196,7 +196,12 @@ class Outcome:
         stretched: datetime = pl.select(log.coverage.after(pl.lit(end), -self.horizon)).item()
         return stretched
 
-    def _plain(self) -> dict[str, Any]:
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Outcome":
+        parts: dict[str, Any] = {k: timedelta(seconds=v) if isinstance(v, float) else v for k, v in plain.items()}
+        return cls(**parts)
+
+    def plain(self) -> dict[str, Any]:
         """pandas writes a frame's attrs into Parquet as JSON."""
         return {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in vars(self).items()}
 

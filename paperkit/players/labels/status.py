@@ -64,9 +64,9 @@ class Status:
         final = pl.when(has_played).then(status.otherwise(pl.lit(ACTIVE))).otherwise(pl.lit(LEFT))
         return table.select("player", "away", status=final).to_pandas().set_index("player")
 
-    def marked(self, table: pd.DataFrame, log: EventLog, moment: datetime) -> pd.DataFrame:
+    def marked(self, table: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
         """The predictions with their `status`. What was learnt from recent players says nothing of those long gone."""
-        found = self.at(log, moment).reindex(table.index).fillna({"status": ACTIVE})
+        found = found.reindex(table.index).fillna({"status": ACTIVE})
         table, is_gone = table.assign(status=found["status"]), found["status"] == LEFT
         if self.observe is None and is_gone.any():
             if self.of_those_who_left is not None:

@@ -20,18 +20,14 @@ class Features:
     measures: pd.DataFrame  # indexed by player
     embedding: np.ndarray
     tokens: TokenArrays
+    tuned: np.ndarray | None = None  # `Tuned.of_events`, where that is known already
 
     @classmethod
     def each(cls, viewer: Viewer, space: Space, log: EventLog, cutoffs: pl.DataFrame) -> Iterator[Self]:
         """Some players at a time. The cut is made here and nowhere later, so nothing after it can be read."""
-        moment = pl.col("as_of" if "as_of" in cutoffs.columns else "cutoff")  # that recency is measured at
-        seconds = cutoffs.select("player", seconds=log.coverage.clock(moment).dt.epoch("us") / 1e6)
         for events in pieces(log._before(cutoffs)):
             tokens = viewer.tokens(events)
-            as_of = tokens.samples.join(seconds, on="player", maintain_order="left")["seconds"].to_numpy()
-            parts = space.parts(viewer.views(events, tokens))
-            parts.pop("items", None)  # hashed ids match one player with another, and are noise to a classifier
-            yield cls(viewer.measures(events, tokens, as_of, log), np.hstack([*parts.values()]), tokens)
+            yield cls(measured(viewer, events, tokens, log, cutoffs), embedded(viewer, space, events, tokens), tokens)
 
     @classmethod
     def joined(cls, found: list[Self]) -> Self:
@@ -50,3 +46,17 @@ class Features:
             "aggregates": list(self.measures),
         }
         return np.asarray(self.measures[columns[name]])
+
+
+def measured(
+    viewer: Viewer, events: pl.DataFrame, tokens: TokenArrays, log: EventLog, cutoffs: pl.DataFrame
+) -> pd.DataFrame:
+    moment = pl.col("as_of" if "as_of" in cutoffs.columns else "cutoff")  # that recency is measured at
+    own = tokens.samples.select("player").join(cutoffs, on="player", maintain_order="left")
+    as_of = own.select(log.coverage.clock(moment).dt.epoch("us") / 1e6).to_series().to_numpy()
+    return viewer.measures(events, tokens, as_of, log)
+
+
+def embedded(viewer: Viewer, space: Space, events: pl.DataFrame, tokens: TokenArrays) -> np.ndarray:
+    """Without the hashed items, which match one player with another, and are noise to a classifier."""
+    return np.hstack([part for name, part in space.parts(viewer.views(events, tokens)).items() if name != "items"])

@@ -16,7 +16,8 @@ from paperkit.training.spec import Optimisation
 from paperkit.training.task import Batch
 
 _EVENTS = 48  # of a history, in one step
-_STEP_EVENTS = 2500
+_STEP_EVENTS, _EXTRAS = 2500, 32
+_STYLE = 0.2  # it has many features, and at full size they would overfit before the others were learnt
 
 
 class FineTuned(nn.Module):
@@ -25,18 +26,24 @@ class FineTuned(nn.Module):
     def __init__(self, encoder: PlayerEncoder, extras: int, outputs: int) -> None:
         super().__init__()
         self.encoder = deepcopy(encoder)
-        self.extras = nn.Sequential(nn.Linear(extras, 32), nn.ReLU())
-        self.head = nn.Linear(encoder.style_width + encoder.shape.state + 32, outputs)
+        self.extras = nn.Sequential(nn.Linear(extras, _EXTRAS), nn.ReLU())
+        self.head = nn.Linear(encoder.style_width + encoder.shape.state + _EXTRAS, outputs)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, style: Tensor, state: Tensor, extras: np.ndarray) -> Tensor:
-        # The style has many features, and at full size they would overfit before the others were learnt.
-        features = torch.cat([0.2 * style, state, self.extras(to_device(extras, style.device))], dim=1)
+        features = torch.cat([_STYLE * style, state, self.extras(to_device(extras, style.device))], dim=1)
         return self.head(F.dropout(features, 0.1, self.training))
 
     @torch.no_grad()
-    def predict(self, tokens: TokenArrays, extras: np.ndarray) -> np.ndarray:
-        return self.eval()(*self.encoder.summarise(tokens), extras).cpu().numpy()
+    def of_events(self, tokens: TokenArrays) -> np.ndarray:
+        """The head is linear, so the outputs are this plus `of_extras`. This part stays until the player comes back."""
+        style, state = self.encoder.summarise(tokens)
+        return F.linear(torch.cat([_STYLE * style, state], dim=1), self.head.weight[:, :-_EXTRAS]).cpu().numpy()
+
+    @torch.no_grad()
+    def of_extras(self, extras: np.ndarray) -> np.ndarray:
+        hidden = self.extras(to_device(extras, self.head.weight.device))
+        return F.linear(hidden, self.head.weight[:, -_EXTRAS:], self.head.bias).cpu().numpy()
 
 
 class _Supervised:

@@ -18,6 +18,7 @@ from paperkit.players.prediction.fine_tuning import FineTuned, fine_tune
 from paperkit.players.prediction.linear import ArcsinhScaler, LandmarkFeatures
 from paperkit.runtime.checkpoints import load_weights, save_weights
 from paperkit.runtime.workers import call_without_torch
+from paperkit.tokenizers.arrays import TokenArrays
 
 
 @dataclass(frozen=True)
@@ -148,10 +149,14 @@ class Tuned:
         return cls(scalers, networks)
 
     def outputs(self, features: Features) -> np.ndarray:
-        folds = zip(self.networks, self.scalers, strict=True)
-        return np.stack(
-            [network.predict(features.tokens, scaler(features.matrix("clock"))) for network, scaler in folds]
-        )
+        folds, clock = zip(self.networks, self.scalers, strict=True), features.matrix("clock")
+        of_events = self.of_events(features.tokens) if features.tuned is None else features.tuned
+        of_clock = np.stack([network.of_extras(scaler(clock)) for network, scaler in folds])
+        return np.asarray(of_clock + of_events.reshape(len(clock), len(of_clock), -1).swapaxes(0, 1))
+
+    def of_events(self, tokens: TokenArrays) -> np.ndarray:
+        """(players, folds × outputs)"""
+        return np.hstack([network.of_events(tokens) for network in self.networks])
 
     def attributions(self, features: Features, tokenizer: HistoryTokenizer) -> pd.DataFrame:
         """To the log-odds of 1, the likeliest class's lead over the mean, or the scaled number."""

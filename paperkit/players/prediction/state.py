@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -51,6 +52,8 @@ class PredictorState:
     history: History
     status: Status | None
     base_rate: str  # the labels, in words
+    outcome: Outcome | None = None  # how the labels follow from a log, if they do
+    last_cutoff: datetime | None = None
 
     @classmethod
     def fit(
@@ -96,8 +99,9 @@ class PredictorState:
         reasons = SurrogateExplainer.fit(features.measures, outputs, seed)
         tables = {"candidates": stacking.table, "lift": target.deciles(outputs, truth)}
         tables["drivers"] = reasons.drivers(features.measures, outputs)
+        last_cutoff = labelled.rows.select(pl.max("cutoff")).item()
         fitted = (stacking.members, stacking.mixes, stacking.kept, newcomers, reasons, tables)
-        return cls(model, target, *fitted, refitted, notes, history, status, base_rate)
+        return cls(model, target, *fitted, refitted, notes, history, status, base_rate, outcome, last_cutoff)
 
     def outputs(self, features: Features, candidates: list[str]) -> dict[str, np.ndarray]:
         needed = dict.fromkeys(name for candidate in candidates for name in self.mixes[candidate].weights)
@@ -107,9 +111,7 @@ class PredictorState:
     def score(self, log: EventLog, labels: pl.DataFrame) -> pd.DataFrame:
         """Every candidate, on labels that none has learnt from."""
         log = self.model._conformed(log)
-        features, rows = _features(
-            self.model, log, _some(Labelled.of(labels, log).rows, log, _MOST_EVENTS, _MOST_PLAYERS)
-        )
+        features, rows = read_features(self.model, log, Labelled.of(labels, log).rows, _MOST_EVENTS, _MOST_PLAYERS)
         table = scored(self.outputs(features, list(self.mixes)), self.target, self.target.truth(rows))
         return table.assign(kept=table.index == self.kept)
 
@@ -130,6 +132,8 @@ class PredictorState:
             "history": asdict(self.history),
             "status": self.status and asdict(self.status),
             "base_rate": self.base_rate,
+            "outcome": self.outcome and self.outcome.plain(),
+            "last_cutoff": self.last_cutoff and self.last_cutoff.isoformat(),
         }
         store.write_json(
             folder / PREDICTOR,
@@ -150,6 +154,8 @@ class PredictorState:
             "reasons": SurrogateExplainer.load(folder, stored["reasons"]),
             "tables": {name: pd.read_parquet(folder / f"{name}.parquet") for name in stored["tables"]},
         }
+        for name, parse in {"outcome": Outcome.from_plain, "last_cutoff": datetime.fromisoformat}.items():
+            stored[name] = parse(stored[name]) if stored.get(name) else None  # type: ignore[operator]
         if "history" not in stored:  # format 1 does not say what its labels meant
             lift = stored["tables"]["lift"]
             mean = np.average(lift["observed"], weights=lift["players"])
@@ -158,6 +164,13 @@ class PredictorState:
             return cls(model, **stored, history=model._fitted.history, status=None, base_rate=base_rate)
         stored |= {"history": History(**stored["history"]), "status": stored["status"] and Status(**stored["status"])}
         return cls(model, **stored)
+
+
+def read_features(
+    model: "PlayerModel", log: EventLog, rows: pl.DataFrame, events: int, players: int
+) -> tuple[Features, pl.DataFrame]:
+    """Of a sample of the rows, at their cutoffs. And those rows, in the features' order."""
+    return _features(model, log, _some(rows, log, events, players))
 
 
 def _some(rows: pl.DataFrame, log: EventLog, events: int, players: int) -> pl.DataFrame:
