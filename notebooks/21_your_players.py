@@ -12,7 +12,7 @@
 # %% [markdown]
 # # 21. Your players
 #
-# **Who plays, who stays, and who is about to leave?**
+# **Who plays, who is about to leave, and what can be done about it?**
 #
 # Uses `PlayerModel`, the recipe that we recommend (docs/players.md), and follows neither paper. Writes
 # `players/report.html` for a product manager, with a table of every player's segment and churn risk beside it. Takes
@@ -20,23 +20,31 @@
 
 # %%
 import os
+import re
+from datetime import timedelta
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import seaborn as sns
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.stats import binomtest
 from sklearn.manifold import TSNE
 from sklearn.metrics import adjusted_rand_score
 
 import paperkit as pk
-from paperkit.errors import Unsupported, require
+from paperkit.errors import PaperkitError, Unsupported, counted, listing, require
 from paperkit.events.display import as_overview
+from paperkit.events.moments import format_duration
+from paperkit.events.splits import draws
+from paperkit.players.embedding.measures import format_measure
 from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
 from paperkit.players.outputs import check_same_kind
-from paperkit.players.tasks import churn_task, retention_curve
+from paperkit.players.tasks import came_back, churn_task, retention_curve
 from paperkit.report.page import Page
 from paperkit.report.table_files import save_by_player
+from paperkit.report.tables import percent
 from paperkit.report.theme import COLOURS, MARKERS, shorten, style
 from paperkit.study import Study
 
@@ -49,6 +57,9 @@ churn = None  # the absence that counts as leaving, such as "7d"; None chooses i
 observe = None  # such as "5d", to predict from each player's first days
 active = None  # churn is about players who were seen within this time; None is twice `churn`, or give "all"
 segments = None  # their number; None chooses it by stability
+spend = None  # the field with what an event paid; None looks for one named like revenue or price, or give "none"
+fewest = 30  # players in a group that is shown by itself, such as a country
+contacted, held_back = 0.2, 0.2  # the share of players to contact, and the share of those kept as a control group
 
 # %%
 study = Study(data, profile, settings, notebook="21_your_players")
@@ -68,6 +79,10 @@ for name, command in {"segments.csv": "segment", "churn.csv": "predict", "embedd
 is_asked = bool(churn or observe or active)
 if is_asked:
     churn_task(log, churn, observe, active)
+if spend not in (None, "none", *log.names("number")):
+    raise PaperkitError(
+        f"The log has no numeric field {spend!r}. Choose one of {listing(['none', *log.names('number')])}."
+    )
 
 # %% [markdown]
 # ## The data
@@ -84,7 +99,7 @@ finding = (
     f"{summary['end'][:10]}. {f'{dropped:,}' if dropped else 'None'} of {log.report['rows']:,} rows were left out."
 )
 fields = f"Fields that the model reads: {', '.join(kept[:30]) or 'none'}{' and more' * (len(kept) > 30)}."
-page.section("The data", finding, [fields, *log.report["notes"]], ["players_data"])
+page.section("The data", finding, [fields, *log.report["notes"]], ["players_data"], "appendix")
 
 # %% [markdown]
 # ## Retention
@@ -102,7 +117,7 @@ with study.artifact("players_retention") as artifact:
     ax.plot(curve["day"], curve["on_the_day"], marker=MARKERS[0], color=COLOURS[0], label="On that day")
     ax.set(xlabel="Days since the player's first event", ylabel="Players who come back", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(lambda share, _: percent(share))
     ax.legend()
     caption = (
         f"Retention, of {curve['players'].min():,} to {curve['players'].max():,} players a day. The upper line counts "
@@ -110,10 +125,10 @@ with study.artifact("players_retention") as artifact:
     )
     artifact.figure(figure, curve, caption)
     shown = curve[curve["day"].isin([1, 7, 30])].itertuples()
-    finding = f"Players who come back: {', '.join(f'{row.on_the_day:.1%} on day {row.day}' for row in shown)}."
+    finding = f"Players who come back: {', '.join(f'{percent(row.on_the_day)} on day {row.day}' for row in shown)}."
 
 caveat = "A player counts as new at their first event in this log, even if they played before it starts."
-page.section("Retention", finding, [caveat], ["players_retention"])
+page.section("Retention", finding, [caveat], ["players_retention"], "body")
 
 # %% [markdown]
 # ## Segments
@@ -141,10 +156,11 @@ with study.artifact("players_segments") as artifact:
     require(model, why_not)
     table = about[["name", "stability"]].assign(players=sizes, share=sizes / sizes.sum())
     caption = (
-        "The segments. Stability is how much of a segment comes back when the players are drawn again: above 0.85 it "
-        "is firm, and below 0.6 it is not to be relied on."
+        "The segments. Stability is how much of a segment comes back when the players are drawn again: above 85% it "
+        "is firm, and below 60% it is not to be relied on."
     )
-    artifact.table(table[["name", "players", "share", "stability"]].reset_index(), caption)
+    columns = ["name", "players", "share", "stability"]
+    artifact.table(table[columns].reset_index(), caption, shares=columns[2:])
 
 # %%
 with study.artifact("players_map") as artifact:
@@ -168,11 +184,12 @@ with study.artifact("players_profiles") as artifact:
     ranks = pd.DataFrame(about.attrs["percentiles"], about.index).T
     require(len(ranks), "No measure differs between the players.")
     means = about[ranks.index].T
-    cells = means.map(
-        lambda mean: "" if np.isnan(mean) else f"{mean:,.0f}" if abs(mean) >= 100 else f"{round(mean, 3):.3g}"
-    )
+    cells = means.map(lambda mean: f"{mean:,.0f}" if abs(mean) >= 100 else f"{round(mean, 3):.3g}")
+    is_share = means.index.str.contains(" share$| = ")
+    cells.loc[is_share] = means[is_share].map(percent)
+    cells = cells.where(means.notna(), "")
     figure, ax = plt.subplots(figsize=(4.5 + 0.65 * len(about), 1 + 0.32 * len(ranks)))
-    bar = {"label": "Rank among all players", "format": PercentFormatter(1)}
+    bar = {"label": "Rank among all players", "format": PercentFormatter(1, decimals=0)}
     sns.heatmap(ranks, vmin=0, vmax=1, cmap="RdBu_r", annot=cells, fmt="", linewidths=1, cbar_kws=bar, ax=ax)
     ax.set_yticks(np.arange(len(ranks)) + 0.5, [shorten(name, 40) for name in ranks.index], rotation=0)
     ax.set(xlabel="Segment")
@@ -182,18 +199,18 @@ with study.artifact("players_profiles") as artifact:
 
 # %%
 if model:
-    largest, text = sizes.idxmax(), [about.attrs["verdict"]]
-    finding = f"{len(about)} segments. The largest ({sizes.max() / sizes.sum():.0%}) has {about['name'][largest]}."
+    names = (f"{number}. {about['name'][number]} ({percent(size / sizes.sum())})" for number, size in sizes.items())
+    finding = f"{counted(len(about), 'segment')} of {sizes.sum():,} players: {'; '.join(names)}."
+    text = ["Players are grouped by what they do, and a segment is named after what sets it apart."]
+    text.append(about.attrs["verdict"])
+    page.section("Who plays", finding, text, ["players_segments", "players_map", "players_profiles"])
+    study.say(finding, about.attrs["verdict"])
     if (truth := study.truth("players")) is not None:
         personas = truth.to_pandas().set_index("player")["persona"][members.index]
         agreement = adjusted_rand_score(personas, members["segment"])
-        text.append(
-            f"Agreement with the simulator's {personas.nunique()} personas (adjusted Rand index): {agreement:.2f}."
-        )
-    page.section("Segments", finding, text, ["players_segments", "players_map", "players_profiles"])
-    study.say(finding, *text)
+        study.say(f"Adjusted Rand index with the simulator's {personas.nunique()} personas: {agreement:.2f}.")
 else:
-    page.section("Segments", why_not, [], [])
+    page.section("Who plays", why_not, [], [])
 
 # %% [markdown]
 # ## Churn
@@ -220,72 +237,73 @@ if predictor:
     assert risk["prediction"].between(0, 1).all()
     risk = risk.sort_values(["current", "prediction"], ascending=False, kind="stable")
     files["churn.csv"] = "each player's chance of leaving and its three main reasons; current players come first"
-    files["predictor/"] = "scores the log again as it grows, with no training, with paperkit predict"
+    files["predictor/"] = "scores a growing folder each morning, with paperkit daily"
     current = risk[risk["current"]]
 
 with study.artifact("players_risk") as artifact:
     require(predictor, why_not)
     require(len(current), "No player's answer is still open at the log's end.")
-    table = current.groupby("segment")["prediction"].agg(
-        current_players="size", mean_risk="mean", expected_to_leave="sum"
-    )
+    table = current.groupby("segment")["prediction"].agg(players="size", mean_risk="mean", expected_to_leave="sum")
     table = about[["name"]].join(table.round({"expected_to_leave": 0}).astype({"expected_to_leave": int}), how="inner")
-    artifact.table(table.reset_index(), "The risk of current players, by segment.")
+    artifact.table(table.reset_index(), "The players who may still leave, by segment.", shares=["mean_risk"])
+
 
 # %%
-with study.artifact("players_drivers") as artifact:
-    require(predictor, why_not)
-    drivers = predictor.drivers.head(10)
-    require(len(drivers), "No measure changes the risk.")
-    ways = {"More of it, more risk": COLOURS[4], "More of it, less risk": COLOURS[0], "Mixed": "0.6"}
-    way = np.select([drivers["direction"] > 0.3, drivers["direction"] < -0.3], list(ways)[:2], "Mixed")
-    figure, ax = plt.subplots(figsize=(8, 0.9 + 0.27 * len(drivers)))
-    for name in (name for name in ways if name in way):
-        ax.barh(np.flatnonzero(way == name), drivers["importance"][way == name], color=ways[name], label=name)
-    ax.set_yticks(range(len(drivers)), [shorten(name, 56) for name in drivers.index])
-    ax.set(xlabel="Share of the effect on the risk", ylim=(len(drivers) - 0.4, -0.6))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    caption = (
-        f"What the risk depends on. Named measures account for {max(predictor.fidelity, 0):.0%} of its variation. "
-        "They go with leaving, which does not show that they cause it."
-    )
-    artifact.figure(figure, drivers.reset_index(), caption)
+def dated(moment):
+    """With the time of day, where the horizon is too short for dates."""
+    hours = f" {moment:%H:%M} UTC" * (question.outcome.horizon < timedelta(days=2))
+    return f"{moment:%a} {moment.day} {moment:%b %Y}{hours}"
 
-# %%
-with study.artifact("players_lift") as artifact:
-    require(predictor, why_not)
-    lift = predictor.lift
-    figure, ax = plt.subplots(figsize=(7, 3))
-    ax.bar(lift.index, lift["observed"], color=COLOURS[5], label="Left")
-    ax.plot(lift.index, lift["predicted"], "o", color=COLOURS[6], label="Predicted to")
-    ax.set(xlabel="Tenth of the players, highest risk first", xticks=lift.index)
-    ax.set(ylabel="Share of players", ylim=(0, 1.04))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    caption = "How far the risk can be trusted: predicted and real churn, for players who were held out from learning."
-    artifact.figure(figure, lift.reset_index(), caption)
+
+if predictor:
+    outcome, labels, (start, stop) = question.outcome, question.labels["label"], question.open_period(log)
+    absence, who = format_duration(outcome.horizon), "players"
+    if outcome.observe:
+        who = "new players whose return is still open"
+        meaning = f"play nothing for {absence} after their first {format_duration(outcome.observe)}"
+        when = f"That is settled for all of them between {dated(start)} and {dated(stop)}."
+    else:
+        who += f" seen in the last {format_duration(outcome.active or 2 * outcome.horizon)}"
+        meaning, when = f"play nothing in the {absence} from {dated(start)} to {dated(stop)}", ""
+
+# %% [markdown]
+# The range around the expected number allows for chance in who leaves, and in the rate that was learnt.
 
 # %%
 if predictor:
-    labels, who = question.labels["label"], "new players" if question.is_of_newcomers else "recently active players"
-    leaving = current["prediction"].sum()
-    finding = f"Among the {who} at the log's end, we expect to lose about {leaving:,.0f} of {len(current):,}."
-    finding = finding if len(current) else f"Nobody is left to score: the log has the answer for all {who}."
+    chances, finding = current["prediction"], f"Nobody is left to score: the log has no {who}."
+    if len(current):
+        leaving = chances.sum()
+        reach = 2 * np.sqrt(
+            (chances * (1 - chances)).sum() + len(current) ** 2 * labels.var() / predictor.lift["players"].sum()
+        )
+        likely = f"{max(0, leaving - reach):,.0f} to {min(len(current), leaving + reach):,.0f}"
+        count = f"about {leaving:,.0f}" if leaving >= 1 else "less than one"
+        finding = (
+            f"Of the {len(current):,} {who}, we expect {count} ({percent(chances.mean())}; likely {likely}) to leave, "
+            f"that is, to {meaning}. {when}"
+        )
+        by_segment = chances.groupby(current["segment"]).sum()
+        finding += f" Most of them are in segment {by_segment.idxmax()}." * bool(by_segment.max() > max(1, leaving / 2))
+
+# %%
+if predictor:
+    others = "have left or come back already" if outcome.observe else "were last seen before that, and have left"
     left_out = [f"{count:,} ({reason})" for reason, count in question.labels.attrs["left_out"].items()]
     text = [
-        f"Leaving means {question.meaning}. The log gives that answer for {len(labels):,} players, of whom "
-        f"{labels.mean():.0%} left." + (f" Not counted: {'; '.join(left_out)}." if left_out else ""),
-        f"Of the tenth with the highest risk, {lift['observed'].iloc[0]:.0%} left, and of the tenth with the lowest, "
-        f"{lift['observed'].iloc[-1]:.0%}.",
+        f"The forecast is about the {len(current):,} {who} when the log ends, on {dated(log.end())}. The other "
+        f"{log.players.height - len(current):,} players {others}.",
+        f"It is learnt from the past, where leaving means {question.meaning}. The log gives that answer for "
+        f"{len(labels):,} players, of whom {percent(labels.mean())} left."
+        + (f" Not learnt from: {'; '.join(left_out)}." if left_out else ""),
     ]
-    page.section("Churn risk", finding, text, ["players_risk", "players_drivers", "players_lift"])
+    page.section("Who will leave, and when", finding, text, ["players_risk"])
     study.say(finding, *text)
 else:
-    page.section("Churn risk", why_not, [], [])
+    page.section("Who will leave, and when", why_not, [], [])
 
 # %% [markdown]
-# ## What the model adds over one rule
+# ## How far to trust it
 #
 # One measure, often the time since the last event, predicts churn nearly as well as anything. So we show the gain over
 # the best such rule. The backtest then fits everything again at an earlier moment, and scores what came next.
@@ -307,23 +325,260 @@ with study.artifact("players_backtest") as artifact:
     caption = "Forward in time: fitted on {trained:,} labels known at {moment}, and scored on {tested:,} later ones."
     artifact.table(backtest.reset_index(), caption.format(**backtest.attrs))
 
+# %% [markdown]
+# Held-out scores are slightly optimistic, so we advise acting on a ranking only if its whole interval lies above 0.55,
+# and the backtest does not speak against it.
+
 
 # %%
 def judge(table):
-    ours, rule = table[table["kept"]].iloc[0], table.loc["one rule", "auroc"]
-    if ours["auroc_low"] <= 0.5:
-        return f"no better than chance (AUROC {ours['auroc']:.3f}, where 0.5 is a coin toss)"
-    verdict = "better than" if ours["gain_low"] > 0 else "worse than" if ours["gain_high"] < 0 else "level with"
-    return f"{verdict} one rule (AUROC {ours['auroc']:.3f} against {rule:.3f})"
+    ours = table[table["kept"]].iloc[0]
+    if not ours["auroc_low"] > 0.5:
+        return CHANCE
+    return "better than" if ours["gain_low"] > 0 else "worse than" if ours["gain_high"] < 0 else "about as good as"
 
 
+CHANCE, WEAK, is_useful = "no better than chance", "too close to chance to act on", False
 if predictor:
-    finding = f"On held-out players the predictor is {judge(predictor.candidates)}."
-    finding += f" Forward in time it is {judge(backtest)}." if backtest is not None else ""
+    verdict, forward = judge(predictor.candidates), None if backtest is None else judge(backtest)
+    is_clear = predictor.candidates.loc[predictor.kept, "auroc_low"] > 0.55
+    is_useful = bool(is_clear and (backtest is None or not backtest[backtest["kept"]]["auroc_high"].iloc[0] < 0.55))
+    verdict = verdict if is_clear or verdict == CHANCE else WEAK
+    text = [f"The one rule ranks players by a single measure: {predictor.rule}."]
+    for where, table, said in (
+        ("On held-out players", predictor.candidates, verdict),
+        ("Forward in time", backtest, forward),
+    ):
+        if table is not None:
+            auroc = table[table["kept"]]["auroc"].iloc[0]
+            text.append(
+                f"{where} its AUROC is {auroc:.3f}, which is {said}{' one rule' * (said not in (CHANCE, WEAK))}."
+            )
+    page.section("The predictor against one rule", None, text, ["players_candidates", "players_backtest"], "appendix")
+
+# %% [markdown]
+# ## Why
+
+# %%
+with study.artifact("players_drivers") as artifact:
+    require(predictor, why_not)
+    drivers = predictor.drivers.head(10)
+    require(len(drivers), "No measure changes the risk.")
+    ways = {"More of it, more risk": COLOURS[4], "More of it, less risk": COLOURS[0], "Mixed": "0.6"}
+    way = np.select([drivers["direction"] > 0.3, drivers["direction"] < -0.3], list(ways)[:2], "Mixed")
+    figure, ax = plt.subplots(figsize=(8, 0.9 + 0.27 * len(drivers)))
+    for name in (name for name in ways if name in way):
+        ax.barh(np.flatnonzero(way == name), drivers["importance"][way == name], color=ways[name], label=name)
+    ax.set_yticks(range(len(drivers)), [shorten(name, 56) for name in drivers.index])
+    ax.set(xlabel="Share of the effect on the risk", ylim=(len(drivers) - 0.4, -0.6))
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    caption = (
+        f"What the risk depends on. Named measures account for {max(predictor.fidelity, 0):.0%} of its variation. "
+        "They go with leaving, which does not show that they cause it."
+    )
+    artifact.figure(figure, drivers.reset_index(), caption)
+
+# %%
+with study.artifact("players_lift") as artifact:
+    require(predictor, why_not)
+    lift = predictor.lift
+    figure, ax = plt.subplots(figsize=(7, 3))
+    ax.bar(lift.index, lift["observed"], color=COLOURS[5], label="Left")
+    ax.plot(lift.index, lift["predicted"], "o", color=COLOURS[6], label="Predicted to")
+    ax.set(xlabel="Tenth of the players, highest risk first", xticks=lift.index)
+    ax.set(ylabel="Share of players", ylim=(0, 1.04))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    caption = "How far the risk can be trusted: predicted and real churn, for players who were held out from learning."
+    artifact.figure(figure, lift.reset_index(), caption)
+
+# %%
+if is_useful:
+    spelt = drivers[["where_high", "where_low"]].apply(
+        lambda row: row.map(lambda x: format_measure(row.name, x)), axis=1
+    )
+    differing = spelt[spelt["where_high"] != spelt["where_low"]].head(3)
+    signs = [f"{name} is {high} against {low}" for name, (high, low) in differing.iterrows()]
+    finding = f"The risk follows {listing(drivers.index[:3])} most closely."
+    if signs:
+        finding = f"Between a typical player at high risk and one at low risk, {'; '.join(signs)}."
+    finding += " These are warning signs, and need not be causes."
+    text = ["High and low risk are the top and bottom quarters of past players. churn.csv has each player's reasons."]
+    page.section("Why", finding, text, ["players_drivers"])
+
+# %%
+if predictor:
+    highest, lowest = (percent(lift["observed"].iloc[place]) for place in (0, -1))
+    doubt = "did not hold in a test from an earlier date" if is_clear else f"is {verdict}, in a test on past players"
+    finding = f"The ranking of players {doubt}. Rely only on how many leave, and not on who."
+    if is_useful:
+        again = "The log is too short to repeat that test at an earlier date."
+        if forward:
+            again = f"A test from an earlier date {'was inconclusive' if forward == CHANCE else 'also beat chance'}."
+        finding = (
+            f"In a test on {lift['players'].sum():,} past players, {highest} of the tenth at highest risk left, "
+            f"and {lowest} of the tenth at lowest. That is {verdict} ranking by “{predictor.rule}” alone. {again}"
+        )
     text = [
-        f"The rule ranks players by one measure: {predictor.rule}. “Level” means that chance could explain the gap."
+        "Each past player was scored without their own answer. Where dots and bars agree, a risk means what it says."
     ]
-    page.section("What the model adds", finding, text, ["players_candidates", "players_backtest"])
+    page.section("How far to trust it", finding, text, ["players_lift"])
+
+# %% [markdown]
+# ## Money
+#
+# Unless `spend` names a field, revenue is one that is named like it. A `price` can also be on an offer that was only
+# seen, so it counts on events that are named like a purchase. Sums of several currencies are never guessed at.
+
+# %%
+field, pays = None if spend == "none" else spend, pl.lit(True)
+buying = pl.col("event").str.contains("(?i)purchas|buy|bought|iap|pay(ment)?($|[^a-z])|transaction|revenue|business")
+buying &= ~pl.col("event").str.contains("(?i)fail|cancel|start|init|view|show|click|offer|refund|attempt")
+currencies = [name for name in log.names("category") if "currency" in name.lower()]
+is_mixed = any(log.scan().select(pl.col(name).drop_nulls().n_unique()).collect().item() > 1 for name in currencies)
+unread = (field for field in log.fields if field.kind == "ignore" and "currency" in field.name.lower())
+is_mixed |= any(field.reason not in ("the same in every event", "always missing") for field in unread)
+for pattern, events in (("revenue|spend$", pays), ("usd|price", buying)) if spend is None else ():
+    names = [name for name in log.names("number") if re.search(f"(?i)^(?!.*(total|life|ltv|cum)).*({pattern})", name)]
+    names = [name for name in names if log.scan().filter(events).select(pl.sum(name)).collect().item() > 0]
+    if len(names := [name for name in names if "usd" in name.lower()] or names * (not is_mixed)) == 1:
+        field, pays = names[0], events
+        break
+
+# %%
+money = None
+with study.artifact("players_revenue") as artifact:
+    require(model, why_not)
+    require(field, "No field is plainly an amount of real money. If one is, name it with SPEND=.")
+    paid = log.scan().filter(pays, pl.col(field).is_not_null()).select("player", "time", "event", paid=field).collect()
+    is_recent = pl.col("time") > log.end() - timedelta(days=28)
+    money = paid.group_by("player").agg(revenue=pl.sum("paid"), recent=pl.col("paid").filter(is_recent).sum())
+    money = money.to_pandas().set_index("player").reindex(members.index, fill_value=0.0)
+    groups = money["revenue"].groupby(members["segment"])
+    table = about[["name"]].assign(
+        players=sizes, paying=groups.agg(lambda paid: (paid > 0).mean()), revenue=groups.sum()
+    )
+    table = table.assign(
+        share=table["revenue"] / table["revenue"].sum(), per_player=groups.mean().map("{:,.2f}".format)
+    )
+    source = f"the sum of {field} in {listing(sorted(paid['event'].unique()), 4)} events, over the whole log"
+    shown = table.assign(revenue=table["revenue"].fillna(0).round().astype(int)).reset_index()
+    artifact.table(shown, f"Revenue by segment: {source}.", shares=["paying", "share"])
+    top = table["share"].fillna(0).idxmax()
+    of_players, of_revenue = percent(sizes[top] / sizes.sum()), percent(table["share"][top])
+    finding = f"Segment {top} has {of_players} of the players and {of_revenue} of the revenue."
+    text = [f"Revenue is {source}. If that is not real money, name another field, or none, with SPEND=."]
+    page.section("Revenue", finding, text, ["players_revenue"], "body")
+
+# %% [markdown]
+# ## What to do
+#
+# The control group is drawn from each player's id, so a player is on the same side tomorrow. The smallest effect that
+# the comparison can show is that of a two-sided test at 5% with a power of 80%.
+
+# %%
+if predictor:
+    is_chosen = risk["current"] & (np.arange(len(risk)) < np.ceil(contacted * len(current))) & is_useful
+    is_control = risk["current"] & (draws(risk.index, "control") < held_back)
+    risk["action"] = np.select([is_control, is_chosen], ["control", "contact"], "")
+    contacts, controls = (is_chosen & ~is_control).sum(), (is_chosen & is_control).sum()
+    if money is not None:  # a refund is no value to lose
+        risk["recent_spend"] = money["recent"].clip(lower=0)
+        risk["value_at_risk"] = (risk["prediction"] * risk["recent_spend"]).where(risk["current"])
+        risk["value_rank"] = risk["value_at_risk"].rank(ascending=False, method="first").astype("Int64")
+
+# %%
+if predictor and is_chosen.any():
+    reached = np.interp(contacted, np.arange(11) / 10, [0, *lift["captured"]])
+    finding = (
+        f"Start with the {percent(contacted)} at highest risk, the first {is_chosen.sum():,} rows of churn.csv. In the "
+        f"past such a group held {percent(reached)} of those who left, where a random one holds {percent(contacted)}. "
+        f"In those rows, send an offer or a message to the {contacts:,} marked “contact”, and leave the {controls:,} "
+        f"marked “control” alone. Keep a copy of the file, and after {dated(stop)} compare how many of each came back."
+    )
+    rate = risk["prediction"][is_chosen].mean().clip(0.05, 0.95)
+    effect = 2.8 * np.sqrt(rate * (1 - rate) * (1 / max(contacts, 1) + 1 / max(controls, 1)))
+    finding += f" With so few, repeat it until {fewest} have been left alone before you judge." * bool(
+        controls < fewest
+    )
+    text = [
+        "The control group is drawn at random, so a difference between the two groups is the effect of what you sent.",
+        f"One round of this size can show a gain of {100 * effect:.0f} percentage points or more."
+        * bool(controls >= fewest),
+        "The past group was ranked by its first days alone. The list also counts the silence since."
+        * bool(outcome.observe),
+        "The players at highest risk need not be the easiest to win back. Only the comparison tells.",
+    ]
+
+# %%
+if predictor:
+    if not len(current):
+        finding, text = "Nobody needs contacting. Run this again when the log has new days.", []
+    elif not is_useful:
+        finding = "Do not choose players by this risk. Try an offer on a random half, and compare who comes back."
+        text = []
+    if money is not None and is_useful and (at_risk := risk["value_at_risk"].sum()) > 0:
+        held = risk["value_at_risk"].nlargest(is_chosen.sum()).sum() / at_risk
+        finding += (
+            f" To protect revenue, sort by value_rank instead, and still skip “control”: as many rows then hold "
+            f"{percent(held)} of the {at_risk:,.0f} that is at risk."
+        )
+        text.append(f"Value at risk is a player's risk times their {field} in the log's last 28 days.")
+    page.section("What to do next", finding, text, [])
+    study.say(finding)
+
+# %% [markdown]
+# ## Who the players are
+#
+# Attributes come from the table that the setting `attributes` names, and from the log's own columns for a country, a
+# platform, an install source or a test group. The model does not read them. Each share has Wilson's 95% interval, and
+# is left out where it would rest on fewer than `fewest` players.
+
+# %%
+attributes = {}
+for name, values in log.attributes().items():
+    common = (counts := values.value_counts())[counts >= fewest].index[:8]
+    values = values.where(values.isin(common), "(others)").where(values.notna(), "(unknown)")
+    if len(common) and (values.value_counts() >= fewest).sum() > 1:
+        attributes[name] = values
+
+
+def break_down(answers):
+    """A row for each large group of each attribute. Each of the `answers` is a truth or a chance by player."""
+    for attribute, values in attributes.items():
+        for group, size in values.value_counts().loc[lambda sizes: sizes >= fewest].items():
+            row = {"attribute": attribute, "group": group, "players": size}
+            for column, by_player in answers.items():
+                own = by_player[values[by_player.index] == group]
+                test = binomtest(round(own.sum()), len(own)) if len(own) >= fewest else None
+                ends = (own.mean(), *test.proportion_ci(method="wilson")) if test else [np.nan] * 3
+                row |= dict(zip((column, f"{column}_low", f"{column}_high"), ends, strict=True))
+            yield row
+
+
+# %%
+no_groups = f"No attribute has two groups of {fewest} players. Add a table of them with ATTRIBUTES=."
+with study.artifact("players_groups") as artifact:
+    require(attributes, no_groups)
+    answers = {f"back on day {day}": came_back(log, day) for day in (1, 7)}
+    answers |= {"left in the past": question.labels.set_index("player")["label"]} if predictor else {}
+    answers |= {"expected to leave": current["prediction"]} if predictor else {}
+    table = pd.DataFrame(break_down(answers))
+    caption = f"Retention and risk by group, with 95% intervals. A dash stands for fewer than {fewest} players."
+    artifact.table(table, caption, shares=answers)
+
+with study.artifact("players_groups_segments") as artifact:
+    require(attributes and model, no_groups if model else why_not)
+    answers = {f"segment {number}": members["segment"] == number for number in about.index}
+    caption = "The share of each group in each segment, with 95% intervals."
+    artifact.table(pd.DataFrame(break_down(answers)).drop(columns="players"), caption, shares=answers)
+
+if attributes:
+    text = ["Where two intervals overlap widely, the groups may not differ. Smaller groups are pooled as “(others)”."]
+    page.section("Groups of players", None, text, ["players_groups", "players_groups_segments"], "body")
+elif len(names := log.attributes().columns):
+    page.section("Groups of players", f"Of {listing(names)}, none has two groups of {fewest} players.", [], [], "body")
 
 # %% [markdown]
 # ## Finding
@@ -341,4 +596,4 @@ for name in ("segments.csv", "embeddings.parquet", "model/", "churn.csv", "predi
     if name not in files and (out / name).exists():
         files[name] = "from an earlier report, and not from this log as it now stands"
 page.write(out / "report.html", files)
-study.say(*(section["finding"] for section in page.sections if section["finding"]))
+study.say(*(section["finding"] for section in page.sections if section["finding"] and not section["place"]))

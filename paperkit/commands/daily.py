@@ -58,6 +58,8 @@ def _run(arguments: Namespace, folder: Path) -> bool:
     own, segments = (store.file_digest([opened(name) / "entry.json"]) for name in (arguments.model, source))
     cache = PlayerCache(_only(folder / "players", store.digest(own, segments, code)))
     scores = explained(predictor, conformed, cache, whole_histories=arguments.whole_histories)
+    if model._fitted.schema != predictor.model._fitted.schema:  # it may read the files in another way
+        log = read(arguments, model._fitted.schema, growing)
     members = segmented(model, log, cache, arguments.whole_histories)
     table = scores.assign(segment=members["segment"], segment_name=members["name"])
     print(f"Scored {counted(cache.computed['scores'], 'player')}. The others' scores cannot have changed.")

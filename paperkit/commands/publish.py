@@ -9,7 +9,7 @@ import pandas as pd
 
 from paperkit import store
 from paperkit.commands.pairs import reconcile
-from paperkit.commands.reproduce import SERIES, find_notebooks
+from paperkit.commands.reproduce import REPORT, SERIES, find_notebooks
 from paperkit.errors import PaperkitError
 from paperkit.report.findings import claims_by_log, record_findings
 from paperkit.report.manifest import read_manifest, title_of
@@ -69,6 +69,9 @@ def publish(data: str) -> None:
         for path, notebook in executed.items():
             jupytext.write(_tidy(notebook), path.with_suffix(".ipynb"), fmt="ipynb")
             reconcile(path)
+        if (report := study.folder / REPORT).exists():  # the tables by player stay out too
+            note = "<p>This example comes without the files that <code>make players</code> writes beside it.</p>"
+            store.write_text(report, re.sub(r'(?s)<ul id="files">.*?</ul>', note, report.read_text("utf-8")))
 
 
 def _copy(source: Path, study: Study) -> Path:

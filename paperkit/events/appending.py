@@ -33,7 +33,7 @@ def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report
     """Whether the joined log was written to `folder`. It is for scoring: its report counts only the first rows."""
     stored, described = store.read_json(earlier / "log.json"), read_report.description
     report = stored["report"]
-    if report["linked_ids"] or report["events_without_time"] or any("no time" in why for why in report["dropped"]):
+    if report["merged_names"] or report["events_without_time"] or any("no time" in why for why in report["dropped"]):
         return False
     day_first = report["day_first"] if described.day_first is None else described.day_first
     own = ReadReport(replace(described, day_first=day_first, complete=True))
@@ -70,10 +70,12 @@ def _is_read_alike(stored: dict[str, Any], found: dict[str, Any]) -> bool:
     fields = {field["name"]: (field["kind"], field["spelling"]) for field in stored["fields"]}
     return (
         all(old[name] == new[name] for name in _ALIKE)
-        and not (new["linked_ids"] or new["events_without_time"] or new["skipped_files"])
+        and not (new["merged_names"] or new["events_without_time"] or new["skipped_files"])
         and not any("no time" in why for why in new["dropped"])
         and {*new["notes"]} <= {*old["notes"]}
         and new["event_counts"].keys() <= old["event_counts"].keys()
+        and {*new["passive_events"]} <= {*old["passive_events"]}
+        and (bool(new["passive_events"]) or new["event_counts"].keys().isdisjoint(old["passive_events"]))
         and all(_fits(field, *fields.get(field["name"], ("", {}))) for field in found["fields"])
     )
 

@@ -64,7 +64,8 @@ def ingest(
     identified, dropped = _identified(rows)
     identified = check_times(identified, time_column, parser, read_report)
     _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, read_report)
-    identified, counted = _in_one_spelling(identified, read_report)
+    as_written = identified
+    identified, counted = _in_one_spelling(as_written, read_report)
 
     event_counts = dict(counted.group_by("event").agg(pl.sum("len")).sort("event").rows())
     check_events(list(event_counts), label, read_report)
@@ -85,7 +86,7 @@ def ingest(
         fixed = {name: kind for name, kind in kinds.items() if name in (*names, *given)}
         read_report.description = described = replace(described, kinds=fixed)
     fields = infer_fields(owned, [*names, *given], joined.envelope, parser, read_report)
-    fields = set_aside(retained, fields, given, described.asked_for, folder)
+    fields = set_aside(retained, fields, given, described, folder)
     fields = without_hindsight(retained, fields, described.asked_for)
     _check_environments(retained, fields, read_report)
     if len(tables) > 1:
@@ -121,7 +122,7 @@ def ingest(
         "no time in any of the player's rows": counts["never timed"],
     }
     report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report)
-    report |= {"attributes": given, "linked_ids": is_linked}
+    report |= {"attributes": given, "merged_names": is_linked or identified is not as_written}
     report |= {"event_counts": dict(Counter(event_counts) - left_out), "passive_events": passive}
     report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": parser.local_epochs}
     is_text = not read_report.text_columns.isdisjoint(columns["player"])

@@ -163,7 +163,8 @@ class PartitionIndex:
             ordered = (events.sort("player", maintain_order=True) for events in joined_up(frames))
             copy_partitions(ordered, folder).write_parquet(folder / PLAYERS)
 
-        folder = store.entry(f"cache/samples/{store.digest(self.folder.name, key)}", build)
+        # Beside the logs, so that those of a daily job go with its cache.
+        folder = store.entry(str(self.folder.parents[1] / "samples" / store.digest(self.folder.name, key)), build)
         return type(self)(folder, pl.read_parquet(folder / PLAYERS, glob=False))
 
 

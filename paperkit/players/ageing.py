@@ -20,7 +20,7 @@ from paperkit.players.prediction.state import PredictorState, read_features
 _FEWEST, _MOST, _MOST_EVENTS = 30, 5000, 1_000_000  # players who are checked
 _NOTABLE_GAP, _NOTABLE_DROP = 0.05, 0.03  # in a share, and in AUROC, accuracy or Spearman's correlation
 _ERRORS = 3  # standard errors, since a check that runs every day has many chances of a false alarm
-_PERIOD = timedelta(days=7)
+_PERIOD, _KEPT = timedelta(days=7), ["prediction", "probability"]
 _METRICS = {"auroc": "AUROC", "accuracy": "accuracy", "spearman": "Spearman's correlation"}
 
 
@@ -88,9 +88,9 @@ def due_labels(state: PredictorState, log: EventLog, scores: pd.DataFrame, folde
         labels = outcome.labels(log, quietly=True).set_index("player")
         later = labels[labels["cutoff"] > _learnt_until(state)].sort_values("cutoff", kind="stable")
         is_recent = later["cutoff"] > later["cutoff"].max() - max(outcome.horizon, _PERIOD)
-        return later.tail(max(int(is_recent.sum()), 10 * _FEWEST)).join(scores["prediction"], how="inner")
+        return later.tail(max(int(is_recent.sum()), 10 * _FEWEST)).join(scores.filter(_KEPT), how="inner")
     _keep(scores, folder, end)
-    latest = pl.select(log.coverage.after(pl.lit(end), -outcome.horizon)).item()
+    latest = _earlier(log, log.end(), outcome.horizon)
     fresh = _learnt_until(state) + outcome.horizon  # earlier windows overlap the one that was learnt
     require(latest >= fresh, f"new labels come due once the log reaches {format_moment(fresh + outcome.horizon)}.")
     kept = {datetime.fromtimestamp(int(path.stem) / 1e6, UTC): path for path in folder.glob("[0-9]*.parquet")}
@@ -108,8 +108,14 @@ def input_drift(state: PredictorState, log: EventLog) -> Finding:
     """The log's last week against the last that was learnt from. Whole histories grow, and would always differ."""
     then, now = _learnt_until(state), log.end() + INSTANT
     length = min(_PERIOD, state.history.span)
-    require(now - length >= then, f"it needs {format_duration(length)} of play after {format_moment(then)}.")
-    periods = [log.since(end - length)._before(end) for end in (then, now)]
+    require(
+        _earlier(log, now, length) >= then, f"it needs {format_duration(length)} of play after {format_moment(then)}."
+    )
+    is_there = log.spans()["first"].min() <= _earlier(log, then, 0.9 * length)  # type: ignore[operator]
+    require(is_there, f"the log lacks some of the {format_duration(length)} before {format_moment(then)}.")
+    periods = [log.since(_earlier(log, end, length))._before(end) for end in (then, now)]
+    for period in periods:
+        period.fields = [field for field in log.fields if field.column in state.model._fitted.schema.kinds]
     table = drift.input_drift(*drift.drift_samples(*periods))
     moved = [f"{name} ({row.before:.3g} to {row.after:.3g})" for name, row in table[table["drifted"]].iterrows()]
     compared = f"between the {format_duration(length)} up to {format_moment(then)} and the log's last"
@@ -119,6 +125,12 @@ def input_drift(state: PredictorState, log: EventLog) -> Finding:
         f"{len(moved)} of {len(table)} measures differ {compared}"
         + (f": {'; '.join(moved[:5])}{more}." if moved else "."),
     )
+
+
+def _earlier(log: EventLog, moment: datetime, length: timedelta) -> datetime:
+    """An outage does not count."""
+    found: datetime = pl.select(log.coverage.after(pl.lit(moment), -length)).item()
+    return found
 
 
 def _learnt_until(state: PredictorState) -> datetime:
@@ -133,5 +145,5 @@ def _scored(state: PredictorState, log: EventLog, rows: pl.DataFrame) -> tuple[p
 
 def _keep(scores: pd.DataFrame, folder: Path, moment: datetime) -> Path:
     with store.replacing(path := folder / f"{round(moment.timestamp() * 1e6)}.parquet") as scratch:
-        scores[["prediction"]].to_parquet(scratch)
+        scores.filter(_KEPT).to_parquet(scratch)
     return path

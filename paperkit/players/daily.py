@@ -70,7 +70,8 @@ def explained(predictor: Predictor, log: EventLog, cache: PlayerCache, whole_his
         return predictor._rows(features, cutoffs, [state.kept], predictor._explained)
 
     status, wanted = state.status.at(log, moment) if state.status else pd.DataFrame(), cutoffs
-    if state.status and state.status.of_those_who_left is not None:  # they all get that, whatever their events
+    # Those who have left all get one score, whatever their events. Classes would still need their probabilities.
+    if state.status and state.status.of_those_who_left is not None and state.target.kind != "classes":
         still_there = cutoffs.filter(~pl.col("player").is_in(list(status.index[status["status"] == LEFT])))
         wanted = still_there if still_there.height else cutoffs.head(1)
     inputs = [

@@ -28,7 +28,7 @@ _COLUMNS = {
         "predictions",
         "prediction",
         r"probability(_.*)?|reason_\d|observed|status|current|segment|"
-        "control|value_at_risk|value_rank",
+        "action|recent_spend|value_at_risk|value_rank",
     ),
     "daily": ("daily scores", "prediction", r"probability(_.*)?|reason_\d|observed|status|segment(_name)?"),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pandas as pd
 import polars as pl
@@ -36,6 +36,14 @@ class Churn:
     @property
     def rarer(self) -> int:
         return int(min(self.labels["label"].sum(), (1 - self.labels["label"]).sum()))
+
+    def open_period(self, log: EventLog) -> tuple[datetime, datetime]:
+        """From the earliest start of a current player's horizon that is still to come, to the latest end."""
+        first = last = log.end()
+        if self.outcome.observe and self.current:
+            cutoffs = first_returns(log.select(self.current), self.outcome.observe)
+            first, last = cutoffs.select(pl.min("cutoff").alias("first"), pl.max("cutoff")).row(0)
+        return max(first, log.end()), last + self.outcome.horizon
 
     def risk_now(self, log: EventLog, explained: pd.DataFrame) -> pd.DataFrame:
         """A new player's score comes from their first days. This adds what the log has shown of them since.
@@ -119,14 +127,7 @@ def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
 
     A player is followed if the log goes on long enough after that day to show their return. An outage is no day.
     """
-    end, time = log.coverage.clock(pl.lit(log.end())), log.coverage.clock(pl.col("time"))
-    first = time.min().over("player")
-    ages = {"day": (time - first).dt.total_days(), "whole_days": (end - first).dt.total_days()}
-    days = pl.concat(
-        events.filter(time <= end).select("player", **ages).unique() for events in log.played().partitions()
-    )
-    players = days.group_by("player", "whole_days").agg(days=pl.col("day"), last=pl.col("day").max())
-    wait = follow_up(log).days
+    players, wait = _days_played(log), follow_up(log).days
     shares = (
         players.filter(pl.col("whole_days") > day).select(
             day=day,
@@ -138,6 +139,22 @@ def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
         for day in range(1, most_days + 1)
     )
     return pl.concat(shares).filter(pl.col("players") > 0).to_pandas()
+
+
+def came_back(log: EventLog, day: int) -> pd.Series:
+    """By player, whether they were seen on that day after their first. Only those whom the log follows to its end."""
+    players = _days_played(log).filter(pl.col("whole_days") > day)
+    return players.select("player", back=pl.col("days").list.contains(day)).to_pandas().set_index("player")["back"]
+
+
+def _days_played(log: EventLog) -> pl.DataFrame:
+    end, time = log.coverage.clock(pl.lit(log.end())), log.coverage.clock(pl.col("time"))
+    first = time.min().over("player")
+    ages = {"day": (time - first).dt.total_days(), "whole_days": (end - first).dt.total_days()}
+    days = pl.concat(
+        events.filter(time <= end).select("player", **ages).unique() for events in log.played().partitions()
+    )
+    return days.group_by("player", "whole_days").agg(days=pl.col("day"), last=pl.col("day").max())
 
 
 def earlier_and_later(log: EventLog) -> tuple[EventLog, EventLog]:

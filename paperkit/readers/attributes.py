@@ -9,8 +9,8 @@ import polars as pl
 from paperkit.errors import PaperkitError, counted, listing
 from paperkit.readers.cells import normalised_text
 from paperkit.readers.containers.tables import Table, TableReader
+from paperkit.readers.description import Description
 from paperkit.readers.fields import MODELLED, PERSONAL, Field
-from paperkit.readers.hindsight import fixed_by_player
 from paperkit.readers.keys import player_ids
 from paperkit.readers.names import KEYS, USUAL, matches, words
 from paperkit.readers.read_report import ReadReport
@@ -71,20 +71,28 @@ def with_attributes(
 
 
 def set_aside(
-    rows: pl.LazyFrame, fields: list[Field], given: list[str], asked_for: set[str], folder: Path
+    rows: pl.LazyFrame, fields: list[Field], given: list[str], described: Description, folder: Path
 ) -> list[Field]:
-    """Writes each player's first value of each attribute, and leaves those out of the fields that are not `asked_for`.
+    """Writes each player's first value of each attribute, and leaves those out of the fields that are not asked for.
 
     A game's own field that is named like one, such as the platform that someone jumps on, changes within a player.
     """
     schema = rows.collect_schema()
     possible = [field for field in fields if field.item is None and not field.reason.startswith(PERSONAL)]
+    unwanted = {*described.skip_fields, *(name for name, kind in described.kinds.items() if kind == "ignore")}
+    possible = [field for field in possible if field.column not in unwanted]
     alike = [field for field in possible if field.column in given or _NAME.search(words(field.column))]
     modelled = [field.column for field in alike if field.kind in MODELLED and field.column not in given]
-    changing = {*modelled} - {*fixed_by_player(rows, modelled, fewest=1)}
+    changing = {name for name in modelled if _changes(rows, name)}
     names = [field.column for field in alike if field.column not in changing]
     texts = rows.select("player", "time", "row", *(normalised_text(pl.col(n), schema[n]).alias(n) for n in names))
     first = texts.group_by("player").agg(pl.col(names).sort_by("time", "row", nulls_last=True).drop_nulls().first())
     (first.collect() if names else pl.DataFrame(schema={"player": pl.String})).write_parquet(folder / ATTRIBUTES)
-    aside = {field.column for field in fields if field.kind in MODELLED} & {*names, *given} - asked_for
+    aside = {field.column for field in fields if field.kind in MODELLED} & {*names, *given} - described.asked_for
     return [replace(field, kind="ignore", reason=_REASON) if field.column in aside else field for field in fields]
+
+
+def _changes(rows: pl.LazyFrame, name: str) -> bool:
+    """Within more than a few players. One who moves to another country does not count."""
+    values = rows.drop_nulls(name).group_by("player").agg(pl.col(name).n_unique())
+    return bool(values.select((pl.col(name) > 1).sum() > 0.05 * pl.len()).collect().item())

@@ -1,7 +1,7 @@
 """One figure or table, saved in each of its formats and shown in the notebook."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,15 +47,15 @@ class Artifact:
         display(Image(data=self._path(".png").read_bytes(), width=int(90 * figure.get_figwidth())))
         display(Markdown(self._captioned(caption)))
 
-    def table(self, table: pd.DataFrame, caption: str, runs: Iterable[Run] = ()) -> None:
-        """CSV with plain numbers, Markdown and LaTeX."""
+    def table(self, table: pd.DataFrame, caption: str, runs: Iterable[Run] = (), shares: Collection[str] = ()) -> None:
+        """CSV with plain numbers, Markdown and LaTeX. In those two, the columns `shares` are percentages."""
         runs = list(runs)
         if self.for_runs and (other := self.for_runs(runs)):
-            other.table(table, caption, runs)
+            other.table(table, caption, runs, shares)
             return
-        markdown = f"{self._captioned(caption)}\n\n{as_markdown(table)}"
-        latex = as_latex(table, f"{caption} {self.source}", self.name)
-        cells = readable(table).to_dict("split", index=False)
+        markdown = f"{self._captioned(caption)}\n\n{as_markdown(table, shares)}"
+        latex = as_latex(table, f"{caption} {self.source}", self.name, shares)
+        cells = readable(table, shares).to_dict("split", index=False)
         self._record("table", caption, runs, {".csv": as_csv(table), ".md": markdown, ".tex": latex}, cells=cells)
         display(Markdown(markdown))
 

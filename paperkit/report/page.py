@@ -10,6 +10,7 @@ import jinja2
 from paperkit import store
 from paperkit.report.manifest import read_manifest, title_of, title_parts
 
+_PLACES = ("top", "body", "appendix")
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 
 
@@ -29,16 +30,23 @@ class Page:
     source: str
     sections: list[dict[str, Any]] = field(default_factory=list)
 
-    def section(self, title: str, finding: str | None, text: list[str], artifacts: list[str]) -> None:
-        """The `finding` also goes to the top. A section of the same title is replaced, so that a cell can be rerun."""
-        manifest = read_manifest(self.folder)
+    def section(
+        self, title: str, finding: str | None, text: list[str], artifacts: list[str], place: str = "top"
+    ) -> None:
+        """Sections come in the order of their `place`: "top", whose findings also open the page, "body" and "appendix".
+
+        One of the same title is replaced, so that a cell can be rerun.
+        """
+        manifest, placed = read_manifest(self.folder), {"place": _PLACES.index(place)}
         shown = [self._shown(name, manifest[name]) for name in artifacts]
         section = {"title": title, "finding": finding, "text": [part for part in text if part], "artifacts": shown}
-        self.sections = list(({old["title"]: old for old in self.sections} | {title: section}).values())
+        self.sections = list(({old["title"]: old for old in self.sections} | {title: section | placed}).values())
 
     def write(self, path: Path, files: dict[str, str]) -> None:
-        """`files` describes what lies beside the page."""
-        _write(path, "page.html", page=self, files=files)
+        """`files` describes what lies beside the page. One that is not there is not listed."""
+        files = {name: about for name, about in files.items() if (path.parent / name).exists()}
+        sections = sorted(self.sections, key=lambda section: section["place"])
+        _write(path, "page.html", page=self, sections=sections, files=files)
 
     def _shown(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"image": _image(self.folder, name), "caption": entry["caption"].removesuffix(self.source)}

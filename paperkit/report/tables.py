@@ -1,6 +1,7 @@
 """A table of plain numbers, as Markdown, LaTeX and HTML for people to read."""
 
 import re
+from collections.abc import Callable, Collection, Sequence
 
 import pandas as pd
 
@@ -14,14 +15,25 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {character: f"{{{character}}}" for character in "[]*"}  # or one that starts a row belongs to the \\ before it
 
 
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """Text cells. `x` is joined with `x_sd`, or `x_low` and `x_high`. The papers' columns are labelled as theirs."""
+def percent(share: float) -> str:
+    """Whole, but for a share that would then pass for none or all."""
+    return f"{share:.{1 if 0.0005 <= min(share, 1 - share) < 0.01 else 0}%}"
+
+
+def readable(table: pd.DataFrame, shares: Collection[str] = ()) -> pd.DataFrame:
+    """Text cells. `x` is joined with `x_sd`, or `x_low` and `x_high`. The papers' columns are labelled as theirs.
+
+    The columns `shares` are spelt as percentages.
+    """
     columns, bounded = {}, [name for name in table if f"{name}_low" in table and f"{name}_high" in table]
     joined = {f"{name}_sd" for name in table} | {f"{name}_{end}" for name in bounded for end in ("low", "high")}
     for name in table:
         if name in bounded:
             ends = table[[name, f"{name}_low", f"{name}_high"]].to_numpy(float, na_value=float("nan"))
-            columns[_title(name)] = ["–" if name == "gain" and not row.any() else _interval(*row) for row in ends]
+            spell = percent if name in shares else "{:.3f}".format
+            columns[_title(name)] = ["–" if name == "gain" and not row.any() else _interval(row, spell) for row in ends]
+        elif name in shares:
+            columns[_title(name)] = ["–" if pd.isna(share) else percent(share) for share in table[name]]
         elif name not in joined:
             spreads = table.get(f"{name}_sd", pd.Series(None, index=table.index))
             columns[_title(name)] = [
@@ -36,8 +48,8 @@ def _title(name: str) -> str:
     return title[0].upper() + title[1:] + (" (paper)" if name.startswith(PAPER) else "")
 
 
-def _interval(value: float, low: float, high: float) -> str:
-    return "–" if pd.isna(value) else f"{value:.3f} ({low:.3f} to {high:.3f})"
+def _interval(ends: Sequence[float], spell: Callable[[float], str]) -> str:
+    return "–" if pd.isna(ends[0]) else "{} ({} to {})".format(*map(spell, ends))
 
 
 def _cell(value: object, sd: float | None, printed: bool) -> str:
@@ -58,20 +70,20 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def as_markdown(table: pd.DataFrame) -> str:
-    cells = readable(table)
+def as_markdown(table: pd.DataFrame, shares: Collection[str] = ()) -> str:
+    cells = readable(table, shares)
     rows = [[escape_markdown(cell) for cell in row] for row in (cells.columns, *cells.to_numpy())]
     rows.insert(1, ["---"] * cells.shape[1])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def as_latex(table: pd.DataFrame, caption: str, label: str) -> str:
+def as_latex(table: pd.DataFrame, caption: str, label: str, shares: Collection[str] = ()) -> str:
     """Needs the packages booktabs and adjustbox, and XeLaTeX or LuaLaTeX for names in other scripts."""
 
     def escape(text: str) -> str:
         return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
-    cells = readable(table)
+    cells = readable(table, shares)
     header, *body = (" & ".join(map(escape, row)) + r" \\" for row in (cells.columns, *cells.to_numpy()))
     lines = [
         r"% \usepackage{booktabs, adjustbox}",

@@ -72,3 +72,9 @@ def test_a_model_that_reads_an_attribute_needs_the_table(days):
     assert not model.embed(pk.read_events(days(), attributes=table)).attrs["unseen"]["absent_fields"]
     with pytest.raises(pk.PaperkitError, match="reads 'country' from a table of attributes"):
         model.embed(pk.read_events(days()))
+
+
+def test_one_that_is_sent_once_counts_and_one_that_is_skipped_does_not(events):
+    rows = events("aabbcc", country=["DE", None, "FR", None, "SE", None], os=list("xxyyzz"))
+    log = pk.read_events(rows, skip_fields=["os"])
+    assert (list(log.attributes()), log.names("category")) == (["country"], [])

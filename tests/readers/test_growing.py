@@ -92,3 +92,12 @@ def test_a_later_sign_in_claims_earlier_anonymous_events(morning, files, tmp_pat
     morning()
     files[0].with_columns(device_id="phone " + PLAYER).write_csv(tmp_path / "log/3.csv")
     assert morning() == ({"3.csv"}, False)
+
+
+def test_ids_that_were_respelt_earlier_stay_one_player(morning, files, tmp_path):
+    files[1].with_columns(PLAYER.str.to_uppercase()).write_csv(tmp_path / "log/2.csv")
+    morning()
+    files[0].filter(files[0]["player"][0] == PLAYER).with_columns(PLAYER.str.to_uppercase()).write_csv(
+        tmp_path / "log/3.csv"
+    )
+    assert morning() == ({"3.csv"}, False)

@@ -62,7 +62,7 @@ def fit_lda(pairs: Pairs, weights: np.ndarray, dimensions: int, floor: float) ->
         signal, directions = eigh(between, noise, subset_by_index=(max(0, len(noise) - dimensions), len(noise) - 1))
         signal = signal.clip(min=1e-3)
         directions = (directions * np.sqrt(signal / (1 + signal)))[:, ::-1].copy()
-        spread = np.sqrt(((between + within) @ directions * directions).sum())
+        spread = np.sqrt(max(0, ((between + within) @ directions * directions).sum()))
         return replace(plain, directions=directions, offset=np.array([_OFFSET * spread]))
 
     return project

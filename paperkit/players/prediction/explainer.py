@@ -49,13 +49,19 @@ class SurrogateExplainer:
         return pd.DataFrame(values, measures.index, measures.columns)
 
     def drivers(self, measures: pd.DataFrame, outputs: np.ndarray) -> pd.DataFrame:
-        """A row a measure: its share of all effects, and the rank correlation of its value with its effect."""
+        """A row a measure: its share of all effects, and the rank correlation of its value with its effect.
+
+        But for classes, also its median in the quarters of players who score lowest and highest.
+        """
         measures, outputs = measures[:_MOST_PLAYERS], outputs[:_MOST_PLAYERS]
         effects = self.effects(measures, outputs)
         effects = effects.loc[:, effects.nunique() > 1]
         with np.errstate(invalid="ignore", divide="ignore"):
             direction = effects.rank().corrwith(measures[effects.columns].rank())
         table = pd.DataFrame({"importance": effects.abs().mean() / effects.abs().mean().sum(), "direction": direction})
+        if self.contrasts and len(self.contrasts) == 1:
+            ends = pd.DataFrame(self.contrasts[0], ["where_low", "where_high"], list(self.typical), float)
+            table = table.join(ends.T)
         return table.sort_values("importance", ascending=False, kind="stable").rename_axis("measure")
 
     def words(self, measures: pd.DataFrame, outputs: np.ndarray) -> dict[str, list[str]]:
