@@ -288,11 +288,13 @@ if predictor:
 
 # %%
 if predictor:
-    others = "have left or come back already" if outcome.observe else "were last seen before that, and have left"
+    others = "have left or come back already" if outcome.observe else "have been away for longer, and have left"
     left_out = [f"{count:,} ({reason})" for reason, count in question.labels.attrs["left_out"].items()]
     text = [
         f"The forecast is about the {len(current):,} {who} when the log ends, on {dated(log.end())}. The other "
-        f"{log.players.height - len(current):,} players {others}.",
+        f"{log.players.height - len(current):,} players {others}."
+        if len(current)
+        else f"When the log ends, on {dated(log.end())}, all its {log.players.height:,} players {others}.",
         f"It is learnt from the past, where leaving means {question.meaning}. The log gives that answer for "
         f"{len(labels):,} players, of whom {percent(labels.mean())} left."
         + (f" Not learnt from: {'; '.join(left_out)}." if left_out else ""),
@@ -399,10 +401,10 @@ if is_useful:
         lambda row: row.map(lambda x: format_measure(row.name, x)), axis=1
     )
     differing = spelt[spelt["where_high"] != spelt["where_low"]].head(3)
-    signs = [f"{name} is {high} against {low}" for name, (high, low) in differing.iterrows()]
+    signs = [f"{name} (typically {high} against {low})" for name, (high, low) in differing.iterrows()]
     finding = f"The risk follows {listing(drivers.index[:3])} most closely."
     if signs:
-        finding = f"Between a typical player at high risk and one at low risk, {'; '.join(signs)}."
+        finding = f"Players at high risk differ from those at low risk in: {'; '.join(signs)}."
     finding += " These are warning signs, and need not be causes."
     text = ["High and low risk are the top and bottom quarters of past players. churn.csv has each player's reasons."]
     page.section("Why", finding, text, ["players_drivers"])
@@ -522,9 +524,9 @@ if predictor:
         held = risk["value_at_risk"].nlargest(is_chosen.sum()).sum() / at_risk
         finding += (
             f" To protect revenue, sort by value_rank instead, and still skip “control”: as many rows then hold "
-            f"{percent(held)} of the {at_risk:,.0f} that is at risk."
+            f"{percent(held)} of the spend that is at risk, which is {at_risk:,.0f} in 28 days."
         )
-        text.append(f"Value at risk is a player's risk times their {field} in the log's last 28 days.")
+        text.append("Value at risk is a player's risk times what they paid in the log's last 28 days.")
     page.section("What to do next", finding, text, [])
     study.say(finding)
 

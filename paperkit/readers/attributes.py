@@ -37,7 +37,7 @@ def read_attributes(path: Path, player_columns: list[str], scratch: Path, read_r
     rows = rows.drop_nulls("player").unique(maintain_order=True)
     if (repeated := rows["player"].filter(rows["player"].is_duplicated())).len():
         raise PaperkitError(f"The player {repeated[0]!r} has rows that differ in {path.name}. Keep one row a player.")
-    return rows
+    return rows.drop(column.name for column in rows if column.name != "player" and not column.count())
 
 
 def _cells(table: Table, wanted: list[str], read_report: ReadReport) -> pl.DataFrame:

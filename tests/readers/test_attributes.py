@@ -11,7 +11,7 @@ LOG = "player,time,event,level\n" + "".join(f"0{n % 3},2024-03-01 10:{n:02},play
 @pytest.mark.parametrize(
     "table",
     [
-        "player,country,group\n00,NA,a\n01,DE,b\n77,FR,a\n01,DE,b\n",
+        "player,country,group,\n00,NA,a,\n01,DE,b,\n77,FR,a,\n01,DE,b,\n",
         "\ufeffUser ID;country;group;label\r\n00; NA ;a;1\r\n01;DE;b;0\r\n",
         pd.DataFrame({"country": ["NA", "DE"], "group": ["a", "b"]}, pd.Index(["00", "01"], name="player")),
     ],
