@@ -259,9 +259,10 @@ if predictor:
     outcome, labels, (start, stop) = question.outcome, question.labels["label"], question.open_period(log)
     absence, who = format_duration(outcome.horizon), "players"
     if outcome.observe:
-        who = "new players whose return is still open"
-        meaning = f"play nothing for {absence} after their first {format_duration(outcome.observe)}"
-        when = f"That is settled for all of them between {dated(start)} and {dated(stop)}."
+        who = "new players who have yet to come back"
+        first_days = f"their first {format_duration(outcome.observe).removeprefix('1 ')}"
+        meaning = f"play nothing in the {absence} after {first_days}"
+        when = f"For each of them, that time runs out between {dated(start)} and {dated(stop)}."
     else:
         who += f" seen in the last {format_duration(outcome.active or 2 * outcome.horizon)}"
         meaning, when = f"play nothing in the {absence} from {dated(start)} to {dated(stop)}", ""
@@ -405,6 +406,7 @@ if is_useful:
     finding = f"The risk follows {listing(drivers.index[:3])} most closely."
     if signs:
         finding = f"Players at high risk differ from those at low risk in: {'; '.join(signs)}."
+    finding += f" All of that is measured in {first_days}." if outcome.observe else ""
     finding += " These are warning signs, and need not be causes."
     text = ["High and low risk are the top and bottom quarters of past players. churn.csv has each player's reasons."]
     page.section("Why", finding, text, ["players_drivers"])
@@ -481,7 +483,10 @@ with study.artifact("players_revenue") as artifact:
 
 # %%
 if predictor:
-    is_chosen = risk["current"] & (np.arange(len(risk)) < np.ceil(contacted * len(current))) & is_useful
+    reached = np.interp(contacted, np.arange(11) / 10, [0, *lift["captured"]])
+    is_selective = reached > 1.25 * contacted  # where nearly all leave, no ranking can hold many more than its share
+    rows = np.ceil(contacted * len(current)) if is_selective else len(current)
+    is_chosen = risk["current"] & (np.arange(len(risk)) < rows) & is_useful
     is_control = risk["current"] & (draws(risk.index, "control") < held_back)
     risk["action"] = np.select([is_control, is_chosen], ["control", "contact"], "")
     contacts, controls = (is_chosen & ~is_control).sum(), (is_chosen & is_control).sum()
@@ -492,26 +497,32 @@ if predictor:
 
 # %%
 if predictor and is_chosen.any():
-    reached = np.interp(contacted, np.arange(11) / 10, [0, *lift["captured"]])
+    part = percent(contacted)
+    past = f"the {part} at highest risk held {percent(reached)} of those who left, where a random {part} holds {part}"
+    finding = f"Start with the highest risks: in the past, {past}."
     finding = (
-        f"Start with the {percent(contacted)} at highest risk, the first {is_chosen.sum():,} rows of churn.csv. In the "
-        f"past such a group held {percent(reached)} of those who left, where a random one holds {percent(contacted)}. "
-        f"In those rows, send an offer or a message to the {contacts:,} marked “contact”, and leave the {controls:,} "
-        f"marked “control” alone. Keep a copy of the file, and after {dated(stop)} compare how many of each came back."
+        finding if is_selective else f"Include everyone, since choosing by risk gains little: in the past, {past}."
     )
-    rate = risk["prediction"][is_chosen].mean().clip(0.05, 0.95)
-    effect = 2.8 * np.sqrt(rate * (1 - rate) * (1 / max(contacts, 1) + 1 / max(controls, 1)))
-    finding += f" With so few, repeat it until {fewest} have been left alone before you judge." * bool(
-        controls < fewest
+    finding += (
+        f" Take the first {is_chosen.sum():,} rows of churn.csv, which is sorted by risk. Send an offer or a message "
+        f"to the {contacts:,} marked “contact”, and leave the {controls:,} marked “control” alone. Keep a copy of the "
+        f"file, and after {dated(stop)} compare how many of each came back."
     )
+
+# %%
+if predictor and is_chosen.any():
     text = [
         "The control group is drawn at random, so a difference between the two groups is the effect of what you sent.",
-        f"One round of this size can show a gain of {100 * effect:.0f} percentage points or more."
-        * bool(controls >= fewest),
-        "The past group was ranked by its first days alone. The list also counts the silence since."
-        * bool(outcome.observe),
         "The players at highest risk need not be the easiest to win back. Only the comparison tells.",
     ]
+    rate = risk["prediction"][is_chosen].mean().clip(0.05, 0.95)
+    effect = 2.8 * np.sqrt(rate * (1 - rate) * (1 / max(contacts, 1) + 1 / max(controls, 1)))
+    if controls < fewest:
+        finding += " These are too few to judge by, so repeat it with later players and add up the rounds."
+    else:
+        text.append(f"One round of this size can show a gain of {100 * effect:.0f} percentage points or more.")
+    if outcome.observe:
+        text.append(f"Past players were ranked by {first_days} alone. The list also counts the silence since.")
 
 # %%
 if predictor:
@@ -520,7 +531,7 @@ if predictor:
     elif not is_useful:
         finding = "Do not choose players by this risk. Try an offer on a random half, and compare who comes back."
         text = []
-    if money is not None and is_useful and (at_risk := risk["value_at_risk"].sum()) > 0:
+    if money is not None and is_useful and is_selective and (at_risk := risk["value_at_risk"].sum()) > 0:
         held = risk["value_at_risk"].nlargest(is_chosen.sum()).sum() / at_risk
         finding += (
             f" To protect revenue, sort by value_rank instead, and still skip “control”: as many rows then hold "
