@@ -402,6 +402,7 @@ if is_useful:
         lambda row: row.map(lambda x: format_measure(row.name, x)), axis=1
     )
     differing = spelt[spelt["where_high"] != spelt["where_low"]].head(3)
+    differing = differing.rename(lambda name: re.sub("^days (?=since|from)", "time ", name))  # a value has its unit
     signs = [f"{name} (typically {high} against {low})" for name, (high, low) in differing.iterrows()]
     finding = f"The risk follows {listing(drivers.index[:3])} most closely."
     if signs:
@@ -421,8 +422,9 @@ if predictor:
         if forward:
             again = f"A test from an earlier date {'was inconclusive' if forward == CHANCE else 'also beat chance'}."
         finding = (
-            f"In a test on {lift['players'].sum():,} past players, {highest} of the tenth at highest risk left, "
-            f"and {lowest} of the tenth at lowest. That is {verdict} ranking by “{predictor.rule}” alone. {again}"
+            f"In a test on {lift['players'].sum():,} past players, {percent(labels.mean())} left: {highest} of the "
+            f"tenth rated riskiest, and {lowest} of the tenth rated safest. "
+            f"That is {verdict} ranking by “{predictor.rule}” alone. {again}"
         )
     text = [
         "Each past player was scored without their own answer. Where dots and bars agree, a risk means what it says."
@@ -500,13 +502,12 @@ if predictor and is_chosen.any():
     part = percent(contacted)
     past = f"the {part} at highest risk held {percent(reached)} of those who left, where a random {part} holds {part}"
     finding = f"Start with the highest risks: in the past, {past}."
-    finding = (
-        finding if is_selective else f"Include everyone, since choosing by risk gains little: in the past, {past}."
-    )
+    finding = finding if is_selective else f"So many leave that picking the riskiest barely helps: in the past, {past}."
     finding += (
-        f" Take the first {is_chosen.sum():,} rows of churn.csv, which is sorted by risk. Send an offer or a message "
+        f" Take {'the riskiest' if is_selective else 'all'} {is_chosen.sum():,}, which are the top rows of churn.csv. "
+        "Send an offer or a message "
         f"to the {contacts:,} marked “contact”, and leave the {controls:,} marked “control” alone. Keep a copy of the "
-        f"file, and after {dated(stop)} compare how many of each came back."
+        f"file, and after {dated(stop)} compare the share of each that came back."
     )
 
 # %%
@@ -520,9 +521,9 @@ if predictor and is_chosen.any():
     if controls < fewest:
         finding += " These are too few to judge by, so repeat it with later players and add up the rounds."
     else:
-        text.append(f"One round of this size can show a gain of {100 * effect:.0f} percentage points or more.")
+        finding += f" A gain of under {100 * effect:.0f} percentage points will show only over several rounds."
     if outcome.observe:
-        text.append(f"Past players were ranked by {first_days} alone. The list also counts the silence since.")
+        text.append(f"Your list also raises a risk for the time away since {first_days}. The test does not cover that.")
 
 # %%
 if predictor:
