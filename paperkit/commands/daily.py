@@ -1,5 +1,7 @@
 """`paperkit daily`: score a growing folder of files, and say whether the predictor has aged."""
 
+import atexit
+import gc
 import shutil
 from argparse import Namespace
 from collections.abc import Callable
@@ -28,6 +30,7 @@ AGED = 3  # the exit status with --strict
 def daily(arguments: Namespace) -> int:
     """One job a predictor's folder and a log. A second run of it waits for the first."""
     check_output(arguments)
+    atexit.register(gc.freeze)  # Python's last collection, over all of torch, takes over a second
     places = (str(Path(name).expanduser().resolve()) for name in (arguments.model, arguments.log))
     folder = store.home() / "cache/daily" / store.digest(*places)
     with store.writing(folder), FileLock(folder.with_name(f".{folder.name}.lock")):
@@ -57,7 +60,9 @@ def _run(arguments: Namespace, folder: Path) -> bool:
 
     own, segments = (store.file_digest([opened(name) / "entry.json"]) for name in (arguments.model, source))
     cache = PlayerCache(_only(folder / "players", store.digest(own, segments, code)))
-    scores = explained(predictor, conformed, cache, whole_histories=arguments.whole_histories)
+    with ThreadPoolExecutor(1) as pool:  # much of scoring uses one core
+        drift = pool.submit(ageing.input_drift, state, conformed)
+        scores = explained(predictor, conformed, cache, whole_histories=arguments.whole_histories)
     if model._fitted.schema != predictor.model._fitted.schema:  # it may read the files in another way
         log = read(arguments, model._fitted.schema, growing)
     members = segmented(model, log, cache, arguments.whole_histories)
@@ -72,7 +77,7 @@ def _run(arguments: Namespace, folder: Path) -> bool:
             return ageing.calibration(state, ageing.given_labels(state, conformed, arguments.labels))
         return ageing.calibration(state, ageing.due_labels(state, conformed, scores, _only(folder / "scores", own)))
 
-    found = [_check("Calibration", calibration), _check("Drift", lambda: ageing.input_drift(state, conformed))]
+    found = [_check("Calibration", calibration), _check("Drift", drift.result)]
     if any(found):
         notify("The predictor has aged. Learn it again from the log as it stands, with paperkit predict --save.")
     return any(found)
