@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 FLAGS = (  # the settings that a command takes
     *("player", "time", "event", "timezone", "local_epochs", "day_first", "time_format"),
-    *("decimal", "encoding", "session_gap", "merge_ids", "skip_broken", "attributes"),
+    *("decimal", "encoding", "session_gap", "merge_ids", "attributes", "skip_broken"),
 )
 
 
