@@ -58,7 +58,7 @@ help:
 ifneq ($(CLONE),)
 	@echo ""
 	@echo "make test          lint, types, unit tests, and every notebook at the smoke profile"
-	@echo "make test-slow     kills, torchrun, odd logs through every notebook, and the claims' controls; ONLY= picks"
+	@echo "make test-slow     kills, torchrun, odd logs through every notebook, the claims' controls, Chromium and pdfLaTeX; ONLY= picks"
 	@echo "make test-faults   kill paperkit fit and make reproduce at 20 moments each, and compare the reruns"
 	@echo "make test-install  install the last commit in each documented way, and use it; ONLY= picks ways"
 	@echo "make test-lab      drive JupyterLab in Chromium, and run each notebook alone and its cells again"
@@ -69,7 +69,7 @@ ifneq ($(CLONE),)
 	@echo "    ONLY=scale         time and memory for up to a million players"
 	@echo "    ONLY=launches      count the operators that a step launches on a GPU; needs none"
 	@echo "make gpu-check     the CUDA tests, benchmarks, a notebook, a resume and the estimate, into figures/bench"
-	@echo "make publish       copy a finished run into the committed notebooks and the docs"
+	@echo "make publish       copy finished runs and benchmarks into figures/published, the notebooks and the docs"
 endif
 
 inspect: $(READY)
@@ -114,6 +114,7 @@ test: $(READY)
 	"$(PY)" -m pytest -n auto --maxprocesses=4 -m "not slow"
 
 test-slow: $(READY)
+	"$(PY)" -m pip install --quiet -e ".[browser]"
 	"$(PY)" -m pytest -n auto --maxprocesses=4 -m slow -k "$$PK_ONLY"
 
 test-faults: $(READY)

@@ -23,7 +23,7 @@
 # Notebook 06 tests both papers' claims, and 11 to 16 go beyond them. Each runs alone. Each has two files, `.ipynb` and
 # `.py`: edit either, and `make` runs your edit. JupyterLab keeps the two in step.
 #
-# Follows player2vec §3.1. Writes its Figures 1 and 2. Takes under a minute at the `laptop` profile.
+# Follows player2vec §3.1. Writes its Figures 1 and 2. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import json
@@ -165,7 +165,7 @@ with study.artifact("player2vec_fig2") as artifact:
     if len(mix) == 1:
         c.text(0.5, 0.5, "This log has one event type.", ha="center", transform=c.transAxes)
     caption = (
-        "(a) Session lengths and (b) sessions a player, up to the 99th percentile. "
+        "(a) Events in a session and (b) sessions of a player, up to the 99th percentile, beside a geometric law. "
         f"(c) The commonest {len(commonest)} of {len(mix)} event types."
     )
     artifact.figure(figure, pd.concat([lengths, activity, mix]), caption)

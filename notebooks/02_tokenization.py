@@ -15,8 +15,8 @@
 # **How does an event become something that a Transformer can read?** player2vec writes it out as words. Behavior
 # Structformer turns it into one dense vector.
 #
-# Follows §3.2 of each paper. Writes player2vec's Figure 3 and Structformer's Figure 1. Takes about a minute at the
-# `laptop` profile.
+# Follows §3.2 of each paper. Writes player2vec's Figure 3 and Structformer's Figure 1. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import json
@@ -129,7 +129,7 @@ with study.artifact("player2vec_fig3", text_recipe) as artifact:
         card(ax, title, body, colour="#DCECF6" if ax is axes[-1] else "#F1F1F1")
     per_event = log.report["fields_per_event"]
     caption = (
-        "The preprocessing pipeline on a few rows of one player. Over the whole source, it "
+        "player2vec's preprocessing, on a few rows of one player. Over the whole source, it "
         f"takes the fields of an event from {per_event['raw']:.1f} to {per_event['kept']:.1f} on average."
     )
     artifact.figure(figure, pd.DataFrame({"stage": steps.keys(), "line": steps.values()}).explode("line"), caption)
@@ -211,8 +211,10 @@ with study.artifact("structformer_fig1", recipe) as artifact:
         sns.heatmap(matrix, cmap="vlag", center=0, xticklabels=False, yticklabels=False, rasterized=True, ax=ax)
         ax.set(title=f"{title} ({matrix.shape[0]} × {matrix.shape[1]})", xlabel="Token dimension", ylabel=rows)
     caption = (
-        f"Sparse structured tokenization of one session, with untrained weights: {k_cat} categorical features of "
-        f"{c} columns each and {len(names) - k_cat} numerical ones ({len(drawn)} of the {len(names)} are drawn)."
+        "Structured tokenization of one session: its sparse features A, times the untrained weights W, give one token "
+        f"an event, T. A has {k_cat} categorical features of {c} columns each, and {len(names) - k_cat} numerical ones."
+        + f" {len(drawn)} of them are drawn."
+        * (len(drawn) < len(names))
     )
     artifact.figure(figure, matrices, caption)
 

@@ -21,8 +21,8 @@
 # We first build each part by hand on a tiny model: its attention, a masked batch and one training step. Then we train
 # three sizes, and look at what they learnt.
 #
-# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. Takes 7 to 15 minutes at the
-# `laptop` profile on two cores, and seconds once the runs are stored.
+# Follows player2vec §3.3 and §4.1. Writes its Tables 1 and 2, and the loss curves. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -233,10 +233,11 @@ with study.artifact("player2vec_table1", recipe) as artifact:
     shapes["steps"] = [run.record["steps"] for run in firsts.values()]
     table = shapes[["model", "layers", "heads", "width", "block", "windows", "parameters", "steps"]]
     caption = (
-        f"The models as trained, with a vocabulary of {vocabulary.get_vocab_size():,} words, beside "
-        "the paper's, whose parameter counts are rounded. Windows go by layer, and the last one repeats."
+        f"player2vec's sizes as trained here, with a vocabulary of {vocabulary.get_vocab_size():,} words, beside the "
+        "paper's, whose parameter counts are rounded. A block is the context length, in tokens."
     )
-    artifact.table(study.beside_paper(table, "player2vec_table1"), caption, firsts.values())
+    shown = ["model", "layers", "heads", "width", "block", "parameters"]
+    artifact.table(study.beside_paper(table, "player2vec_table1"), caption, firsts.values(), columns=shown)
 
 # %% [markdown]
 # ## Loss curves
@@ -265,8 +266,8 @@ with study.artifact("player2vec_curves", recipe) as artifact:
     axes[0].legend(title=None)
     sizes = ", ".join(f"{name} is {shape}" for name, shape in recipe.sizes.items())
     caption = (
-        "Masked language modelling during training: mean and standard deviation over "
-        f"{counted(len(recipe.seeds), 'seed')}. Validation is a fixed subset of the tokens in Table 2. Sizes: {sizes}."
+        "player2vec's masked language modelling during training: mean and standard deviation over "
+        f"{counted(len(recipe.seeds), 'seed')}. Validation is on a fixed subset of masked tokens. Sizes: {sizes}."
     )
     artifact.figure(figure, history, caption, runs)
 
@@ -278,7 +279,8 @@ with study.artifact("player2vec_curves", recipe) as artifact:
 # behaviour is in the values. We report accuracy by role, beside three baselines that only count. The strongest looks a
 # token up from its two neighbours, and is even shown them where they are masked.
 #
-# Perplexity is the exponential of the cross-entropy: the number of words that the model is in effect choosing among.
+# The table's CSV adds the other roles, each size's late gain in the last fifth of training, and the perplexity. That is
+# the exponential of the cross-entropy: the number of words that the model is in effect choosing among.
 
 # %%
 baselines = token_baselines(documents, recipe.objective)
@@ -292,12 +294,13 @@ with study.artifact("player2vec_table2", recipe) as artifact:
     require(can_score, why_not)
     diverged = sorted({run.spec.name for run in runs if has_collapsed(run)})
     caption = (
-        f"Masked language modelling on the same {masked:,} masked tokens of validation players: mean ± sd over "
-        f"{counted(len(recipe.seeds), 'seed')}. Late gain is the fall in held-out cross-entropy over the last fifth "
-        "of training. The paper's values are for its own sizes and private data."
-        + (f" Diverged: {', '.join(diverged)}." if diverged else "")
+        f"player2vec and three baselines, on the same {masked:,} masked tokens of validation players: mean ± sd over "
+        f"{counted(len(recipe.seeds), 'seed')}. Value accuracy leaves out the names of events and fields. In the last "
+        f"fifth of training, held-out cross-entropy still fell by up to {scores['late_gain'].max():z.3f}. The paper's "
+        "values are for its own sizes and private data." + (f" Diverged: {', '.join(diverged)}." if diverged else "")
     )
-    artifact.table(study.beside_paper(scores, "player2vec_table2"), caption, runs)
+    shown = ["model", "size", "accuracy", "cross_entropy", "value_accuracy"]
+    artifact.table(study.beside_paper(scores, "player2vec_table2"), caption, runs, columns=shown)
 
 # %% [markdown]
 # ## What the model can know, and what it cannot

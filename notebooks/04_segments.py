@@ -18,8 +18,8 @@
 # **embedding**, draw all the players on a map, and cluster them. Then we test whether the clusters mean anything.
 #
 # Follows player2vec §4.2. Writes its Figure 4, a table of the clusters, each player's cluster, maps from other
-# poolings, and controls. Takes 4 to 8 minutes at the `laptop` profile once notebook 03 has run; alone, it first trains
-# the model that it needs.
+# poolings, and controls. Run alone, it first trains the model that it needs of notebook 03. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -187,10 +187,10 @@ with study.artifact("player2vec_segments", recipe) as artifact:
     means = measures[telling].groupby(clusters).mean()
     table = pd.concat([names, clusters.value_counts().rename("players"), means], axis=1)
     caption = (
-        f"The clusters of Figure 4, from {recipe.largest} ({run.spec.model}), with each one's mean on the measures "
-        "that best set them apart."
+        f"The clusters on the t-SNE map of {recipe.largest} ({run.spec.model}), with each one's mean on the measures "
+        "that best set them apart. A share is of a player's events."
     )
-    artifact.table(table.reset_index(), caption, [run])
+    artifact.table(table.reset_index(), caption, [run], columns=["cluster", *table.columns[:7]])
 
 # %% [markdown]
 # Figure 4 shows the map, and below it how each cluster differs from the rest. On a t-SNE map only nearness means
@@ -332,7 +332,8 @@ with study.artifact("player2vec_poolings", recipe) as artifact:
     if personas is not None:
         figure.legend(*panels[OURS].get_legend_handles_labels(), loc="outside upper center", ncols=4, markerscale=2.5)
     caption = (
-        f"t-SNE of the {len(players):,} players of Figure 4, which is the first panel, coloured by "
+        f"t-SNE of the same {len(players):,} players from each kind of vector. The first panel is the paper's recipe, "
+        "and the event mean is our pooling over events. They are coloured by "
         f"{'the clusters of each map' if personas is None else 'true persona'}. The encoder is {run.spec.model}."
     )
     artifact.figure(figure, pd.concat(points), caption, [run])
@@ -406,16 +407,18 @@ with study.artifact("player2vec_controls", recipe) as artifact:
         {name: judge(*maps[name]) if name in maps else {} for name in representations}, dtype=float
     ).T
     caption = (
-        f"Silhouettes of {k} clusters fitted on the t-SNE map, measured on the map and in PCA space, and of clusters "
-        f"fitted in PCA space; one seed, at {run.spec.model}. An encoder is max-pooled unless its row says otherwise."
+        f"player2vec's embedding against controls, with one seed at {run.spec.model}. An encoder is max-pooled unless "
+        f"its row says otherwise. The first scores are silhouettes: of {k} clusters fitted on the t-SNE map, measured "
+        "there and in PCA space, and of clusters fitted in PCA space."
     )
     if personas is not None:
         controls["persona_probe"] = pd.Series(cores(map(delayed(persona_probe), varied.values())), list(varied))
         commonest = personas.value_counts(normalize=True).max()
-        caption += f" The persona probe's score is accuracy, and the commonest persona has a share of {commonest:.3f}."
+        caption += " ARI is the adjusted Rand index with the true personas, and the probe's score is a linear model's"
+        caption += f" accuracy on them. The commonest persona has a share of {commonest:.3f}."
     with suppress(Unsupported):
         controls["later_play_r2"], probed = later_play()
-        caption += f" Later play is predicted for {probed:,} validation players."
+        caption += f" R² is a linear model's, on the later play of {probed:,} validation players."
     caption += " A dash means too few distinct vectors." * bool(controls.isna().any(axis=None))
     artifact.table(controls.rename_axis("model").reset_index(), caption, [run])
 

@@ -22,8 +22,7 @@
 # We make the labels, take one session through the model by hand, and take one training step. Then we train every model.
 #
 # Follows Structformer §3.2 to §4 and Appendix A. Writes its Figures 2 to 11, its Tables 1 to 3, and the regression
-# table that it omits. Takes 11 to 23 minutes at the `laptop` profile on two cores, and under one once the runs are
-# stored.
+# table that it omits. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -368,10 +367,11 @@ with study.artifact("structformer_table1", recipe) as artifact:
     table = pd.DataFrame([describe(name, shape) for name, shape in recipe.networks.items()]).convert_dtypes()
     first = next(iter(recipe.networks.values()))
     caption = (
-        f"The networks as trained, with c = {first.category_width} and a session's first {first.positions - 1} events, "
-        "beside the paper's, whose parameter counts are rounded. Tables are the categorical features' embeddings."
+        "Structformer's and the MLP's sizes as trained here, beside the paper's, whose parameter counts are rounded. "
+        f"Ours read a session's first {first.positions - 1} events, with {first.category_width} columns a category."
     )
-    artifact.table(study.beside_paper(table, "structformer_table1"), caption)
+    shown = ["model", "width", "layers", "neurons", "parameters"]
+    artifact.table(study.beside_paper(table, "structformer_table1"), caption, columns=shown)
 
 # %% [markdown]
 # At the `paper` profile, every network trains as above, and the learning rate is cut when the `tune` loss stalls. The
@@ -407,7 +407,8 @@ runs = {name: train_all(group) for name, group in specs.items()}
 # Each table opens with a baseline that ignores the session, and always answers with the commonest class in training.
 # F1, precision and recall are averaged over the classes (macro averages), and both losses come from the kept
 # checkpoint. Read the gaps between the three families first, and then ask whether size matters within one. The paper's
-# columns are as it prints them, with deviations rounded to one decimal.
+# columns are as it prints them, with deviations rounded to one decimal. A table's CSV adds precision, recall, the
+# training loss, and the late gain: how far the held-out loss fell in the last fifth of training.
 #
 # On simulated data this is no replication. The simulator plants signal in counts, in field values and in order, so it
 # shapes the ranking. It was never fitted to the paper's numbers, and a score that lands near one is chance.
@@ -426,20 +427,26 @@ def results(task):
     scored = samples["player"][runs[task][-1].predictions()["samples"]]
     method = (
         f"Mean ± sd over {counted(len(recipe.seeds), 'seed')}, on {len(scored):,} sessions of "
-        f"{scored.nunique():,} validation players. A seed has collapsed if it diverged or predicts only one class. "
-        "Late gain is the fall in the tune loss over the last fifth of training."
+        f"{scored.nunique():,} validation players. In the last fifth of training, no model's held-out loss fell by "
+        f"more than {table['late_gain'].max():z.3f}."
     )
+    for name, count in collapsed.items():
+        method += f" {name} diverged or gave a single answer in {counted(count, 'seed')}."
     return pd.concat([constant, table], ignore_index=True)[table.columns], method
 
 
 THEIRS = "The paper's values are for its own sizes and private data."
+SHOWN = ["model", "size", "accuracy", "f1", "val_loss"]  # the CSV has the rest
 
 # %%
 with study.artifact("structformer_table2", recipe) as artifact:
     binary, method = results("binary")
     low, high = classes["binary"]
-    caption = f"Binary classification: {low} or {high} sessions ({shares(cuts['binary'])} of training samples)."
-    artifact.table(study.beside_paper(binary, "structformer_table2"), f"{caption} {method} {THEIRS}", runs["binary"])
+    caption = (
+        f"Predicting from one session whether its player has {low} or {high} sessions ({shares(cuts['binary'])} of "
+        f"training samples). {method} {THEIRS}"
+    )
+    artifact.table(study.beside_paper(binary, "structformer_table2"), caption, runs["binary"], columns=SHOWN)
 
 # %% [markdown]
 # Four classes are harder, since neighbouring quartiles differ by only a few sessions. Chance is about a quarter.
@@ -450,11 +457,11 @@ with study.artifact("structformer_table3", recipe) as artifact:
     table, method = results("multiclass")
     merged = f" Tied quartiles leave {len(classes['multiclass'])} classes of 4." * (len(classes["multiclass"]) < 4)
     caption = (
-        f"Multi-class classification: {', '.join(classes['multiclass'])} sessions ({shares(cuts['multiclass'])} of "
-        f"training samples).{merged} {method} {THEIRS} Its MLP rows are quoted as printed, with F1 above "
-        "both precision and recall; the columns may be permuted."
+        f"Predicting from one session whether its player has {', '.join(classes['multiclass'])} sessions "
+        f"({shares(cuts['multiclass'])} of training samples).{merged} {method} {THEIRS} Its MLP rows are quoted as "
+        "printed, though their F1 exceeds both precision and recall; the columns may be permuted."
     )
-    artifact.table(study.beside_paper(table, "structformer_table3"), caption, runs["multiclass"])
+    artifact.table(study.beside_paper(table, "structformer_table3"), caption, runs["multiclass"], columns=SHOWN)
 
 # %% [markdown]
 # The paper announces a third objective, regression, and does not report it. Counts have a long tail, so we fit the
@@ -464,9 +471,10 @@ with study.artifact("structformer_table3", recipe) as artifact:
 with study.artifact("structformer_regression", recipe) as artifact:
     table, method = results("regression")
     caption = (
-        "Regression of the session count. MAE and RMSE are in sessions; losses are squared errors of log(1 + count)."
+        "Predicting a player's number of sessions from one of them. MAE and RMSE are in sessions, and the loss is the "
+        f"squared error of log(1 + count). {method} The paper prints no values."
     )
-    artifact.table(table, f"{caption} {method} The paper prints no values.", runs["regression"])
+    artifact.table(table, caption, runs["regression"], columns=["model", "size", "mae", "rmse", "spearman", "val_loss"])
 
 # %% [markdown]
 # ## Appendix A: the curves
@@ -502,9 +510,9 @@ for number, (panels, name, family) in enumerate(appendix, start=4):
             ax.get_legend().remove()
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=5)
         caption = (
-            f"{family}, {TASKS[name]} classification: {'loss' if panels is LOSSES else 'metric'} curves, with mean and "
-            f"standard deviation over {counted(len(recipe.seeds), 'seed')}, "
-            f"on up to {recipe.optimisation.curve_samples:,} validation sessions."
+            f"{'Losses' if panels is LOSSES else 'Scores'} of each {family} while it learns {TASKS[name]} engagement "
+            f"from one session: mean and standard deviation over {counted(len(recipe.seeds), 'seed')}, on up to "
+            f"{recipe.optimisation.curve_samples:,} validation sessions."
         )
         artifact.figure(figure, history, caption, drawn)
 

@@ -15,8 +15,8 @@
 # **Which of the two papers' claims hold on this log, once each has a control and an interval?**
 #
 # The authors' data is private, and their models are far larger than the default ones here. So a verdict is about this
-# log and this profile, and never about their own runs. Writes `claims` and three tables of the evidence. Takes 6 to
-# 15 minutes at the `laptop` profile after notebooks 03 and 05; alone, it first trains what it needs of theirs.
+# log and this profile, and never about their own runs. Writes `claims` and three tables of the evidence. Run alone, it
+# first trains what it needs of notebooks 03 and 05. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -71,10 +71,8 @@ settings = {}  # how to read the log, such as {"player": "uid", "timezone": "Eur
 # the other, and is otherwise **inconclusive**. If either model's loss fell by more in the last fifth of training than
 # the two differ, the row also says **still improving**: with longer training, the verdict might change.
 #
-# Some rows are controls of ours for the section that they name, and no sentence of the paper: those on the event mean,
-# the split by session, the later sessions and trees with fields.
-#
-# Each `with claims.test(...)` block below adds one row to the table at the end, and shows nothing itself.
+# Each `with claims.test(...)` block below adds one row to the table at the end, and shows nothing itself. So does
+# `claims.control(...)`, for a test of our own that is no sentence of the paper. The two kinds are tallied apart.
 
 # %%
 study = Study(data, profile, settings, notebook="06_claims")
@@ -147,7 +145,7 @@ small, large = ([run for run in both if run.spec.name == size] for size in sizes
 compared = f"{small[0].spec.model} minus {large[0].spec.model}"
 
 for words, role in (("better", None), ("value tokens better", Role.VALUE)):
-    with claims.test(P2V, "4.1", f"A larger player2vec fits {words}") as claim:
+    with claims.test(P2V, "4.1", f"A larger player2vec fits {words}", is_ours=role is not None) as claim:
         gain = token_score(small, "loss", role) - token_score(large, "loss", role)
         claim.above(0, gain, f"Validation cross-entropy{' on values' * (role is not None)}, {compared}")
         claim.compares(small, large)
@@ -245,7 +243,7 @@ def judged(name):
         require(not isinstance(found, Unsupported), str(found))
         for measure, (whose, score) in found.items():
             scores[measure].append(Scored(everyone.places(whose), score))
-    return {measure: everyone.estimate(seeds) for measure, seeds in scores.items()}
+    return {measure: everyone.estimate(seeds, most=1) for measure, seeds in scores.items()}
 
 
 def beside(measure, *controls):
@@ -269,7 +267,7 @@ for words, name, measure, threshold, what in (
     ("The event mean's clusters lie apart in the embedding itself", WITH_MEAN, "separation", 0.25, APART),
     ("The clusters match known segments", TRAINED, "personas", 0.05, RAND),
 ):
-    with claims.test(P2V, "4.2", words) as claim:
+    with claims.test(P2V, "4.2", words, is_ours=measure != "personas") as claim:
         require(measure != "personas" or personas is not None, NO_PERSONAS)
         untrained = UNTRAINED if name == TRAINED else UNTRAINED_MEAN
         claim.above(threshold, judged(name)[measure], what + beside(measure, untrained, COUNTS))
@@ -286,7 +284,7 @@ for words, better, worse, measure in (
     ("Training helps the event mean's clusters to match them", WITH_MEAN, UNTRAINED_MEAN, "personas"),
     ("Training helps a linear probe of the event mean to find them", WITH_MEAN, UNTRAINED_MEAN, "probe"),
 ):
-    with claims.test(P2V, "4.2", words) as claim:
+    with claims.control(P2V, "4.2", words) as claim:
         require(personas is not None, NO_PERSONAS)
         what = RAND if measure == "personas" else "Accuracy on the personas"
         gain = judged(better)[measure] - judged(worse)[measure]
@@ -304,10 +302,12 @@ with study.artifact("claims_clusters", text) as artifact:
         with suppress(Unsupported):
             row |= {key: value for measure, e in judged(name).items() for key, value in e.columns(measure).items()}
     caption = (
-        f"The paper's clusters, on three quarters of {len(players):,} players, at {large[0].spec.model}. Stability and "
-        "personas are adjusted Rand indices, separation is the silhouette in PCA space, and the probe's score is its "
-        "accuracy on all of them. An encoder is max-pooled unless its row says otherwise. Intervals are 95%, over "
-        f"players and {counted(len(large), 'seed')}."
+        f"player2vec's clusters, on three quarters of {len(players):,} players, at {large[0].spec.model}. Stability is "
+        "the adjusted Rand index between two such samples, and separation the silhouette in PCA space. "
+        + "Personas is the index with the true personas, and probe a linear model's accuracy on them. "
+        * (personas is not None)
+        + "An encoder is max-pooled unless its row says otherwise. Intervals are 95%, over players and "
+        f"{counted(len(large), 'seed')}."
     )
     artifact.table(pd.DataFrame([{"model": name, **row} for name, row in rows.items()]), caption, large)
 
@@ -379,16 +379,16 @@ for words, name in (
     ("One session predicts engagement", SMALL),
     ("One session predicts the later sessions alone", f"{SMALL}, later"),
 ):
-    with claims.test(SF, "3.3", words) as claim:
+    with claims.test(SF, "3.3", words, is_ours=name.endswith("later")) as claim:
         claim.above(0.5, score(name), f"AUROC of {name}")
 
-with claims.test(SF, "3.1", "A split by session would not raise the score") as claim:
+with claims.control(SF, "3.1", "A split by session would not raise the score") as claim:
     leaked = f"{SMALL}, leaked"
     gain = score(leaked) - session_score(runs(SMALL), among=runs(leaked)[0])
     measure = "AUROC on the same sessions, with other sessions of their players in training minus without"
     claim.below(0.01, gain, measure)
 
-with claims.test(SF, "3.3", "The median over players gives balanced classes") as claim:
+with claims.control(SF, "3.3", "The median over players gives balanced classes") as claim:
     require(cuts := replace(recipe, weighting="players").cuts(sessions, "binary"), "Session counts never vary.")
     samples, theirs = sessions.tokens.samples, Population(study.log("structformer").players["player"])
     high = share(classify(session_counts(samples), list(cuts)))
@@ -414,7 +414,8 @@ for section, words, better, worse in (
     ("4.3", "Depth matters more than width", SMALL, "Structformer-Medium"),
     ("4.3", "The deepest model falls behind", "Structformer-Large", "Structformer-XLarge"),
 ):
-    with claims.test(SF, section, words) as claim:
+    is_ours = any(name.endswith(("fields", "length", "shuffled")) for name in (better, worse))
+    with claims.test(SF, section, words, is_ours) as claim:
         metric = "Accuracy" if "classes" in better else "AUROC"
         claim.above(0, score(better) - score(worse), f"{metric} of {better} minus {worse}")
         claim.compares(runs(better), runs(worse))
@@ -448,13 +449,14 @@ with claims.test(SF, "4.3", "The loss levels off by the middle of training") as 
 with study.artifact("claims_sessions", recipe) as artifact:
     score(TREES)
     rows = []
-    for name in (name for name in variants if not name.endswith(("four classes", "leaked"))):
+    for name in (name for name in variants if not name.endswith(("four classes", "leaked", "later"))):
         with suppress(Unsupported):
-            gain = {} if name.endswith(("later", TREES)) else (score(name) - score(TREES)).columns("gain")
+            gain = {} if name == TREES else (score(name) - score(TREES)).columns("gain")
             rows.append({"model": name, "size": str(runs(name)[0].spec.model), **score(name).columns("auroc"), **gain})
     caption = (
-        "The binary task, with its controls. Gain is over LightGBM on event counts, and intervals are 95%, over "
-        f"players and {counted(len(recipe.seeds), 'seed')}. The later variant has labels of its own."
+        "Predicting high or low engagement from one session, with controls: trees that are given the fields, an MLP "
+        "that is told the session's length, and Structformer on shuffled events. Gain is over LightGBM on event "
+        f"counts. Intervals are 95%, over players and {counted(len(recipe.seeds), 'seed')}."
     )
     artifact.table(pd.DataFrame(rows), caption, finished)
 
@@ -472,15 +474,20 @@ with study.artifact("claims", text, recipe) as artifact:
         "engagement in counts, fields and order."
     )
     caption = (
-        "Each claim in our words, tested on this data and at this profile's model sizes, which says nothing about the "
-        f"authors' own runs. Intervals are 95%, over players and seeds: {len(text.seeds)} for player2vec, and "
-        f"{len(recipe.seeds)} for Structformer.{planted}"
+        "The papers' claims in our words, and our controls, tested on this data and at this profile's model sizes. "
+        f"That says nothing about the authors' own runs. Intervals are 95%, over players and seeds: {len(text.seeds)} "
+        f"for player2vec, and {len(recipe.seeds)} for Structformer. A claim is inconclusive if its interval spans the "
+        f"threshold.{planted}"
     )
-    artifact.table(table, caption, [*both, *finished])
+    artifact.table(table, caption, [*both, *finished], columns=["claim", "source", "verdict", "measured", "interval"])
 
 # %%
 with study.artifact("claims_values", text, recipe) as artifact:
-    artifact.table(claims.numbers(), "The same measures and thresholds, as plain numbers.", [*both, *finished])
+    caption = (
+        "Each claim's measure with its 95% interval, and the side of the threshold on which the claim needs it. Still "
+        "improving means that a model's loss fell by more in the last fifth of training than the two models differ."
+    )
+    artifact.table(claims.numbers(), caption, [*both, *finished])
 
 # %% [markdown]
 # ## Finding
@@ -489,6 +496,6 @@ with study.artifact("claims_values", text, recipe) as artifact:
 tally = table["verdict"].value_counts()
 failed = table.loc[table["verdict"] == FAILS, "claim"]
 study.say(
-    f"Of {len(table)} claims: {'; '.join(f'{verdict}, {tally.get(verdict, 0)}' for verdict in VERDICTS)}.",
+    f"Of {len(table)} claims and controls: {'; '.join(f'{verdict}, {tally.get(verdict, 0)}' for verdict in VERDICTS)}.",
     *(f"Does not hold here: “{words}”." for words in failed),
 )

@@ -18,7 +18,8 @@
 # train without labels. player2vec wants to fine-tune on one task and on several, against supervised baselines. We try
 # each on the papers' own encoders, and then look into why Structformer's deepest model collapsed (its §4.3).
 #
-# Writes the `pretraining_*` figures and tables. Takes about 45 minutes at the `laptop` profile.
+# Writes the `pretraining_*` figures and tables. It is the longest of the notebooks. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -302,11 +303,12 @@ with study.artifact("pretraining_objectives", "tasks") as artifact:
     table["late_gain"] = pd.Series({name: late_gain(runs) for name, runs in pretrained().items()})
     first = pretrained()[MASKED][0]
     caption = (
-        f"A linear probe on a frozen Structformer-Small ({first.spec.model}) after {first.record['steps']:,} steps, "
-        f"{OVER}. Gain is over the untrained encoder. Late gain is the fall in the objective's own held-out loss over "
-        f"the last fifth of training. {transfer()}"
+        f"Mean AUROC of a linear probe on a frozen Structformer-Small ({first.spec.model}) after "
+        f"{first.record['steps']:,} steps, {OVER}. Gain is over the untrained encoder. Late gain is the fall in the "
+        f"objective's own held-out loss over the last fifth of training. {transfer()}"
     )
-    artifact.table(table.reset_index(), caption, [run for runs in pretrained().values() for run in runs])
+    used = [run for runs in pretrained().values() for run in runs]
+    artifact.table(table.reset_index(), caption, used, columns=["model", "auroc", "gain", "late_gain"])
     best = table.loc[table["gain"].idxmax()]
     findings[artifact.name] = (
         f"The best objective, {best.name.lower()}, gains {best['gain']:+.3f} over an untrained encoder "
@@ -338,10 +340,11 @@ with study.artifact("pretraining_pooling", "tasks") as artifact:
         pooled |= {how + ending: [each[how] for each in found] for how in POOLINGS}
     table, shape = compared(pooled, "max"), runs[0].spec.model
     caption = (
-        f"A linear probe on a frozen player2vec ({shape}) after {runs[0].record['steps']:,} steps, over each player's "
-        f"last {shape.span or shape.block:,} tokens, {OVER}. Gain is over the paper's max pooling. {transfer()}"
+        f"Mean AUROC of a linear probe on a frozen player2vec ({shape}) after {runs[0].record['steps']:,} steps, over "
+        f"each player's last {shape.span or shape.block:,} tokens, {OVER}. Gain is over the paper's max pooling. "
+        f"{transfer()}"
     )
-    artifact.table(table.reset_index().rename(columns={"model": "pooling"}), caption, runs)
+    artifact.table(table.rename_axis("pooling").reset_index(), caption, runs, columns=["pooling", "auroc", "gain"])
     best = table.loc[list(POOLINGS), "auroc"].idxmax()
     findings[artifact.name] = (
         f"The best pooling, {best}, scores {table.loc[best, 'auroc']:.3f}, and before training "
@@ -509,7 +512,7 @@ with study.artifact("pretraining_collapse_curves", recipe) as artifact:
         sns.lineplot(rows.reset_index(), x="step", y="val_loss", ax=ax, **lines)
         ax.set(title=f"Learning rate {rate:g}", xlabel="Step", ylabel="Validation cross-entropy")
     axes[0].legend(title=None)
-    caption = "The same runs, with a line for each seed."
+    caption = "The deepest Structformer's loss with and without a cure for its collapse, with a line for each seed."
     artifact.figure(figure, history, caption, [run for runs in groups for run in runs])
 
 # %% [markdown]

@@ -15,7 +15,7 @@
 # **How much of a log is out of order, what does that cost, and what helps?**
 #
 # player2vec §3.2 expects ordering noise to hinder a language model, and its §6 leaves measuring and mitigating it to
-# future work. Writes the `order_*` figures and tables. Takes about 15 minutes at the `laptop` profile.
+# future work. Writes the `order_*` figures and tables. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -71,7 +71,7 @@ with study.artifact("order_disorder", "player2vec") as artifact:
     }
     for row in clock_disorder(log).itertuples():
         signs[f"Neighbours that {row.clock} puts the other way round"] = row.out_of_order
-    caption = "Signs of disorder, as shares of events."
+    caption = "Signs that the log's events are out of order, as shares of all events."
     caption += "" if clock else " The log has no second clock that follows its events."
     artifact.table(pd.DataFrame({"sign": signs.keys(), "share": np.array([*signs.values()], float)}), caption)
 
@@ -156,7 +156,7 @@ def agreement(runs):
     clean = trained(language_model)[trials[0]]
     pairs = zip(runs, [*clean[1:], clean[0]], strict=True)
     scores = (rand_index(segments(run), segments(other)) for run, other in pairs)
-    return Population(players).estimate(Scored(np.arange(len(players)), score) for score in scores)
+    return Population(players).estimate((Scored(np.arange(len(players)), score) for score in scores), most=1)
 
 
 # %% [markdown]
@@ -206,7 +206,8 @@ with study.artifact("order_damage", "player2vec", "structformer") as artifact:
         plot_intervals(ax, rows, "offline", "score", "cure")
         ax.set(title=measure, xlabel="Share of sessions sent offline", xticks=sweeps.noise, xlim=(-0.1, 1.1))
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, title="Cure")
-    artifact.figure(figure, table, f"The damage of injected order noise, with and without a cure. {method}", used)
+    caption = f"Scores as more sessions arrive out of order, with and without a cure. Higher is better. {method}"
+    artifact.figure(figure, table, caption, used)
 
 # %% [markdown]
 # Seeds differ, and that widens the bars above. Runs with the same seed start from the same weights, so their difference

@@ -15,7 +15,8 @@
 # **What does the model go by, how sure may it be, and would we notice if the game changed?**
 #
 # Structformer §5 plans attributions with Captum, and player2vec §5 names uncertainty and drift. Writes the
-# `explanations_*` figures and tables. Takes a few minutes at the `laptop` profile, after notebook 05.
+# `explanations_*` figures and tables. Run alone, it first trains what it needs of notebook 05. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -145,8 +146,9 @@ with study.artifact("explanations_session", recipe) as artifact:
     ax.set(xlabel=None, ylabel=None, facecolor="0.8")
     ax.tick_params(axis="y", rotation=0)
     caption = (
-        f"One session, to which the first seed gives a {chance:.0%} chance of high engagement. Red raises it, blue "
-        "lowers it, and grey is a field that the event lacks. At most 30 events and 24 fields are drawn."
+        f"Integrated gradients for one session, to which Structformer gives a {chance:.0%} chance of high engagement. "
+        "Red raises it, blue lowers it, and grey is a field that the event lacks. At most 30 events and 24 fields are "
+        "drawn."
     )
     artifact.figure(figure, one, caption, runs()[:1])
 
@@ -177,9 +179,9 @@ with study.artifact("explanations_drivers", recipe) as artifact:
         rows.append((f"Event {name}", planted, found, pushes[name], planted == found))
     checked = pd.DataFrame(rows, columns=["name", "planted", "found", "value", "agrees"])
     caption = (
-        "The planted drivers. A field's value is its share of the variance, and it agrees if it is among the first "
-        f"{is_driver.sum()}. An event's is its push in log-odds. The ranking tells drivers from other fields with an "
-        f"AUROC of {ranked:.2f}."
+        "Whether integrated gradients find the drivers of engagement that the simulator plants. A field's value is its "
+        f"share of the variance, and it agrees if it is among the first {is_driver.sum()}. An event's is its push in "
+        f"log-odds. The ranking tells drivers from other fields with an AUROC of {ranked:.2f}."
     )
     artifact.table(checked.assign(agrees=np.where(checked["agrees"], "yes", "no")), caption, runs())
     findings[artifact.name] = f"Of {len(checked)} planted drivers, the attributions find {checked['agrees'].sum()}."
@@ -227,7 +229,8 @@ with study.artifact("explanations_deletion", recipe) as artifact:
     ax.set(xlabel="Share of a session's events removed", ylabel="Fall in the predicted class's log-odds")
     ax.legend(title="Events removed")
     caption = (
-        f"Deleting events by their attribution, with 95% intervals over players and {counted(len(runs()), 'seed')}."
+        "How far Structformer's prediction falls when the events that speak most for it, or against it, are deleted. "
+        f"Intervals are 95%, over players and {counted(len(runs()), 'seed')}."
     )
     artifact.figure(figure, table, caption, runs())
     lead = (found["Most for", 0.1] - found["Random", 0.1]).interval
@@ -260,7 +263,8 @@ with study.artifact("explanations_calibration", recipe) as artifact:
     numbers = pd.concat([deciles.reset_index().assign(panel="a"), doubts.reset_index().assign(panel="b")])
     numbers = numbers.rename(columns={"players": "sessions"})[["panel", "model", "sessions", "predicted", "observed"]]
     caption = (
-        f"{len(truth):,} validation sessions in tenths: (a) by predicted chance, and (b) by the seeds' disagreement."
+        f"Structformer on {len(truth):,} validation sessions, in tenths: (a) the true share of high engagement by the "
+        "predicted chance, and (b) the error rate by how much the seeds disagree."
     )
     artifact.figure(figure, numbers, caption, runs())
 
@@ -281,7 +285,8 @@ with study.artifact("explanations_uncertainty", recipe) as artifact:
         index=chances.columns.rename("model"),
     )
     caption = (
-        "Calibration error is the mean gap between predicted and observed over the tenths. "
+        "How well Structformer's chances are calibrated. The Brier score is their squared error, and the calibration "
+        "error the mean gap between predicted and observed over ten bins. "
         + f"For the median session, the seeds' chances have a standard deviation of {spread.median():.3f}."
         * (len(runs()) > 1)
     )

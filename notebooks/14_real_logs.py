@@ -15,8 +15,8 @@
 # **On this log, what do the papers' models, `PlayerModel` and plain baselines know about a player?**
 #
 # Neither paper tests its vectors on a later task. We build two from the log itself: who leaves, and whose later events
-# these are. Writes `tasks_churn`, `tasks_reidentification` and `tasks_summary`. Takes up to 15 minutes at the `laptop`
-# profile.
+# these are. Writes `tasks_churn`, `tasks_reidentification` and `tasks_summary`. See
+# [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -137,9 +137,9 @@ with study.artifact("tasks_churn") as artifact:
     }
     results["Who leaves? (AUROC)"] = table = intervals.compare(metrics, len(tested), "One rule", "auroc")
     caption = (
-        f"Churn is {question.meaning}. Learnt from {len(taught):,} players and scored on {len(tested):,} others, of "
-        f"whom {tested.mean():.0%} left, with 95% intervals over players. Gain is over one rule: {predictor.rule}. "
-        + sizes(runs)
+        f"Predicting churn, which is {question.meaning}. Learnt from {len(taught):,} players and scored on "
+        f"{len(tested):,} others, of whom {tested.mean():.0%} left, with 95% intervals over players. Gain is over "
+        f"one rule: {predictor.rule}. {sizes(runs)}"
     )
     artifact.table(table.reset_index(), caption, runs)
 
@@ -215,7 +215,8 @@ with study.artifact("tasks_summary") as artifact:
         ax.set(xlabel=task, ylim=(len(table) - 0.5, -0.5))
         ax.grid(axis="x", color="0.92")
     caption = (
-        "Both tasks, with 95% intervals: baselines in black, the papers' models in orange and PlayerModel in blue."
+        "Predicting who leaves, and matching later events to their player, with 95% intervals. Higher is better. "
+        "Baselines are black, the papers' models orange and PlayerModel blue."
     )
     artifact.figure(figure, pd.concat(numbers, names=["task"]).reset_index(), caption)
 

@@ -18,8 +18,8 @@
 # it sweeps the learning rate, trains on a new objective, and takes the trained networks into plain PyTorch and
 # `transformers`. Nothing in the package has to change for any of that.
 #
-# Writes `yours_table2`, `yours_rates` and `yours_objective`. Takes about 5 minutes at the `laptop` profile after
-# notebooks 03 and 05; alone, it first trains what it needs of theirs.
+# Writes `yours_table2`, `yours_rates` and `yours_objective`. Run alone, it first trains what it needs of notebooks 03
+# and 05. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -162,11 +162,12 @@ with study.artifact("yours_table2", otherwise) as artifact:
     table = pd.concat([constant_baseline(sessions, runs[0].spec.objective), table])[table.columns]
     added = ", ".join(f"{name} (learning rate {by_model[name][0].spec.optimisation.rate:g})" for name in MINE)
     caption = (
-        f"Structformer's Table 2, with {added}: mean ± sd over {counted(len(recipe.seeds), 'seed')}. "
-        "Late gain is the fall in the tune loss over the last fifth of training. "
-        f"AUROC gain is over {BASELINE}, with a 95% interval over players and seeds."
+        f"Predicting high or low engagement from one session, with {added}: mean ± sd over "
+        f"{counted(len(recipe.seeds), 'seed')}. AUROC gain is over {BASELINE}, with a 95% interval over players and "
+        "seeds."
     )
-    artifact.table(table, caption, runs)
+    shown = ["model", "size", "accuracy", "val_loss", "auroc", "AUROC gain", "parameters"]
+    artifact.table(table, caption, runs, columns=shown + ["collapsed_seeds"] * bool(table["collapsed_seeds"].any()))
     findings |= {name: f"{name} gains {gains[name].interval:+.3f} AUROC over {BASELINE}." for name in MINE}
 
 # %% [markdown]
@@ -209,7 +210,7 @@ with study.artifact("yours_rates", otherwise) as artifact:
     ax.set_xticks(tried := losses["rate"].unique(), [f"{rate:.2g}" for rate in tried])
     ax.minorticks_off()
     ax.legend(title=None)
-    caption = "The binary task by learning rate. Dots are seeds, and a line joins their means."
+    caption = "Held-out loss on high or low engagement, by learning rate. Dots are seeds, and a line joins their means."
     artifact.figure(figure, losses, caption, swept)
     for name, own in losses.groupby("model"):
         best = own.groupby("rate")["tune_loss"].mean().idxmin()

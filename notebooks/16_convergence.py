@@ -15,7 +15,7 @@
 # **How much more would the models of notebooks 03 and 05 learn in four times as long?**
 #
 # A ranking of models that are still learning tells which one learns fastest, and not which is best. Writes
-# `convergence_gains` and `convergence_curves`. Takes 6 to 12 minutes at the `laptop` profile.
+# `convergence_gains` and `convergence_curves`. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -98,8 +98,8 @@ with study.artifact("convergence_gains", text, structured) as artifact:
     require(rows, "The log has too few validation players to score any model.")
     caption = (
         "Validation cross-entropy with the profile's budget and with four times that: on masked tokens for player2vec, "
-        "and on the binary task for the rest. One seed, with 95% intervals over players. Late gain is the fall in the "
-        "held-out loss over the last fifth of the shorter run."
+        "and on engagement for the rest. Lower is better. One seed, with 95% intervals over players. Late gain is the "
+        "fall in the held-out loss over the last fifth of the shorter run."
     )
     artifact.table(pd.DataFrame(rows), caption, runs)
 
@@ -124,7 +124,7 @@ with study.artifact("convergence_curves", text, structured) as artifact:
         ax.set(title=name, xlabel="Step", ylabel="Validation cross-entropy" if ax is axes[0] else None)
         ax.get_legend().remove()
     figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, title="Budget")
-    caption = "The same networks during training, on a fixed subset of validation. The highest losses are cut off."
+    caption = "Validation loss with the profile's budget and with four times that. The highest losses are cut off."
     artifact.figure(figure, history, caption, runs)
 
 # %% [markdown]

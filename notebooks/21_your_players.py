@@ -15,8 +15,8 @@
 # **Who plays, who is about to leave, and what can be done about it?**
 #
 # Uses `PlayerModel`, the recipe that we recommend (docs/players.md), and follows neither paper. Writes
-# `players/report.html` for a product manager, with a table of every player's segment and churn risk beside it. Takes
-# 2 to 10 minutes on two cores. Run it with `make players DATA=...`.
+# `players/report.html` for a product manager, with a table of every player's segment and churn risk beside it. Run it
+# with `make players DATA=...`. See [how long it takes](../docs/performance.md#run-times).
 
 # %%
 import os
@@ -315,8 +315,8 @@ else:
 with study.artifact("players_candidates") as artifact:
     require(predictor, why_not)
     caption = (
-        "The candidates, on held-out players, with 95% intervals. AUROC is the chance that a player who left got a "
-        "higher risk than one who stayed: 0.5 is a coin toss. Gain is over the one rule."
+        "The predictor's candidates, on held-out players, with 95% intervals. AUROC is the chance that a player who "
+        "left got a higher risk than one who stayed: 0.5 is a coin toss. Gain is over the one rule."
     )
     artifact.table(predictor.candidates.drop(columns="loss").reset_index(), caption)
 
@@ -325,7 +325,10 @@ backtest = None
 with study.artifact("players_backtest") as artifact:
     require(predictor, why_not)
     backtest = predictor.backtest(log, question.labels)
-    caption = "Forward in time: fitted on {trained:,} labels known at {moment}, and scored on {tested:,} later ones."
+    caption = (
+        "The predictor's candidates, forward in time: fitted on {trained:,} labels known at {moment}, and scored on "
+        "{tested:,} later ones, with 95% intervals. Gain is over the one rule."
+    )
     artifact.table(backtest.reset_index(), caption.format(**backtest.attrs))
 
 # %% [markdown]
@@ -387,8 +390,8 @@ with study.artifact("players_lift") as artifact:
     require(predictor, why_not)
     lift = predictor.lift
     figure, ax = plt.subplots(figsize=(7, 3))
-    ax.bar(lift.index, lift["observed"], color=COLOURS[5], label="Left")
-    ax.plot(lift.index, lift["predicted"], "o", color=COLOURS[6], label="Predicted to")
+    ax.bar(lift.index, lift["observed"], color=COLOURS[5], label="Left in fact")
+    ax.plot(lift.index, lift["predicted"], "o", color=COLOURS[6], label="Predicted to leave")
     ax.set(xlabel="Tenth of the players, highest risk first", xticks=lift.index)
     ax.set(ylabel="Share of players", ylim=(0, 1.04))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

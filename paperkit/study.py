@@ -34,6 +34,7 @@ from paperkit.training.spec import RunSpec
 
 Recipe = Player2Vec | BehaviorStructformer
 SIMULATED = "simulated"
+PUBLISHED = "figures/published"  # only `make publish` writes there
 _FEWEST_PLAYERS = 3  # one each to fit, tune and validate
 _OF_ALL_RUNS = ("table2", "table3", "regression")  # the tables that show every model and seed of a recipe
 
@@ -117,8 +118,9 @@ class Study:
 
     def beside_paper(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
         """The table with the paper's printed values added, as columns of their own."""
-        path = (self.root if (self.root / "data/published").is_dir() else store.shipped()) / "data/published"
-        printed = pd.read_csv(path / f"{name}.csv", dtype_backend="numpy_nullable").set_index("model")
+        printed = pd.read_csv(
+            self._shipped("data/published") / f"{name}.csv", dtype_backend="numpy_nullable"
+        ).set_index("model")
         return table.join(printed.add_prefix(PAPER), on="model")
 
     def side_by_side(self, name: str, *others: "Study | str") -> pd.DataFrame:
@@ -135,10 +137,11 @@ class Study:
         study = self.using(*(paper for paper in papers if not isinstance(paper, str)))
         names = [paper if isinstance(paper, str) else _paper(paper) for paper in papers] or [name.partition("_")[0]]
         fingerprints = " ".join(dict.fromkeys(self.log(paper).fingerprint for paper in names))
-        provenance = {"notebook": self.notebook, "data_fingerprint": fingerprints}
+        data = self._path.name if self._path else SIMULATED
+        provenance = {"notebook": self.notebook, "data": data, "data_fingerprint": fingerprints}
         changes = {"changes": found} if (found := changes_of(study.profile)) else {}
         artifact = Artifact(study.folder, name, study.source(*names), provenance | changes)
-        artifact = replace(artifact, for_runs=partial(study._elsewhere, artifact))
+        artifact = replace(artifact, for_runs=partial(study._elsewhere, artifact), published=self._published)
         try:
             yield artifact
         except Unsupported as reason:
@@ -148,6 +151,14 @@ class Study:
     def say(self, *sentences: str) -> None:
         """Show prose that was computed from the run. A log's text in it stays text."""
         display(Markdown(escape_markdown(" ".join(sentences))))
+
+    def _shipped(self, folder: str) -> Path:
+        return (self.root if (self.root / folder).is_dir() else store.shipped()) / folder
+
+    @property
+    def _published(self) -> Path | None:
+        """Only the simulated game is the same for everyone."""
+        return self._shipped(f"{PUBLISHED}/{SIMULATED}-laptop") if self.is_simulated else None
 
     def _under(self, profile: Profile, logs: dict[str, EventLog]) -> Self:
         study = copy(self)

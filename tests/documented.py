@@ -16,7 +16,7 @@ PAGES = {
     for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md")))
 }
 _FENCED = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
-_RESEARCH = re.compile(r"^\| `([a-z_.]+)` \| [^`|]+ \| (`.*`) \|$", re.MULTILINE)
+_RESEARCH = re.compile(r"^- `([a-z_.]+)`: (`.*`)$", re.MULTILINE)
 
 
 def blocks(language):
@@ -42,7 +42,7 @@ def used(code):
 
 
 def research():
-    """The rows of the reference's research interface: each full name, with the parameters that it shows."""
+    """The lines of the reference's research interface: each full name, with the parameters that it shows."""
     rows = _RESEARCH.findall(PAGES[ROOT / "docs/reference.md"])
     shown = ((module, name.partition("(")) for module, row in rows for name in re.findall(r"`([^`]+)`", row))
     return {f"paperkit.{module}.{name}": bracket + rest for module, (name, bracket, rest) in shown}

@@ -56,7 +56,7 @@ def holding(run_notebook, monkeypatch, mapped, **signals):
     monkeypatch.setitem(PROFILES, "trial", profile)
     study = run_notebook("06_claims", profile="trial")["study"]
     claims = pd.read_csv(study.folder / "claims.csv")
-    assert list(claims) == ["paper", "section", "claim", "measured", "interval", "verdict"]
+    assert list(claims) == ["paper", "section", "claim", "measured", "interval", "verdict", "source"]
     assert set(claims.loc[claims["interval"] != "none", "claim"]) >= PLANTED
     return PLANTED & set(claims.loc[claims["verdict"] == HOLDS, "claim"])
 

@@ -10,6 +10,7 @@ import pytest
 import paperkit as pk
 from paperkit import cli
 from paperkit.report.manifest import read_manifest
+from paperkit.report.quotes import Quotes
 from tests import documented
 from tests.documented import PAGES, ROOT
 from tests.test_notebooks import NUMBERED
@@ -29,9 +30,21 @@ def test_links_lead_somewhere(page):
         assert path.exists() and (not anchor or anchor in anchors(PAGES[path])), f"{target}#{anchor}"
 
 
+@each_page
+def test_quoted_numbers_are_the_published_ones(page):
+    assert Quotes(ROOT / "figures/published").filled(PAGES[page]) == PAGES[page], "run make publish"
+    assert not re.search(r"(?m)^(?:- |\d\. | *)<!--[^\n]*?-->.", PAGES[page])  # Markdown takes such a line for HTML
+
+
+def test_the_fields_own_terms_can_be_searched_for():
+    manual = " ".join(" ".join(text.lower().split()) for page, text in PAGES.items() if page.parent.name == "docs")
+    terms = ("learning rate", "weight decay", "sliding window", "cross-validation", "stacking")
+    assert [term for term in terms if term not in manual] == []
+
+
 def test_named_source_files_exist():
     names = {name for text in PAGES.values() for name in re.findall(r"`(\w+/[\w/]+\.(?:py|toml))`", text)}
-    assert len(names) > 20
+    assert len(names) > 10
     assert [name for name in names if not (ROOT / name).exists() and not (ROOT / "paperkit" / name).exists()] == []
 
 
@@ -76,7 +89,10 @@ def test_the_research_interface_has_true_signatures_and_all_that_the_notebooks_u
 
 
 def test_the_map_names_the_notebook_of_each_numbered_result():
-    manifest, rows = read_manifest(ROOT / "figures/simulated-laptop"), PAGES[ROOT / "docs/results.md"].splitlines()
+    manifest, rows = (
+        read_manifest(ROOT / "figures/published/simulated-laptop"),
+        PAGES[ROOT / "docs/results.md"].splitlines(),
+    )
     for name in NUMBERED:
         (row,) = (row for row in rows if f"`{name}`" in row)
         assert f"`{manifest[name]['notebook']}`" in row

@@ -13,7 +13,7 @@ from paperkit.study import Study
 from tests.processes import finish
 
 ROOT = Path(__file__).parents[1]
-COMMITTED = ROOT / "figures/simulated-laptop"
+COMMITTED = ROOT / "figures/published/simulated-laptop"
 NUMBERED = {
     *(f"player2vec_{name}" for name in ("fig1", "fig2", "fig3", "fig4", "table1", "table2", "curves")),
     *(f"structformer_fig{number}" for number in range(1, 12)),

@@ -26,5 +26,7 @@ jobs:
           python3 -m venv .venv
           pipx run uv pip install --torch-backend cpu -r requirements.lock
       - run: .ci/run
-      - run: make test-slow
+      - run: |
+          sudo apt-get update && sudo apt-get install --yes texlive-latex-recommended
+          CHROMIUM=$(command -v google-chrome) make test-slow
         if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'

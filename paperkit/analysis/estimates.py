@@ -1,7 +1,7 @@
 """A score with both of its uncertainties: which players were drawn, and which seeds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class Estimate:
     resampled: np.ndarray  # the value in each resample of players
     seed_errors: tuple[tuple[float, int], ...] = ()  # each mean's squared standard error and degrees of freedom
     by_seed: tuple[float, ...] = ()
+    most: float = np.inf  # what the score cannot exceed, and so its interval neither
 
     @classmethod
     def over_seeds(cls, values: Sequence[float], resampled: np.ndarray | None = None) -> Self:
@@ -62,7 +63,7 @@ class Estimate:
         variance = (drawn.var() if len(drawn) else np.nan) + sum(error for error, _ in self.seed_errors)
         doubt = sum(error**2 / freedom for error, freedom in self.seed_errors)
         reach = (stats.t(variance**2 / doubt) if doubt > 0 else stats.norm).ppf(0.975) * variance**0.5
-        return Interval(self.value, self.value - reach, self.value + reach)
+        return Interval(self.value, self.value - reach, min(self.value + reach, self.most))
 
     def columns(self, name: str) -> dict[str, float]:
         """For a table's row."""
@@ -80,7 +81,7 @@ class Population:
         assert (places >= 0).all(), "every scored player must be in the population"
         return places
 
-    def estimate(self, seeds: Iterable[Scored]) -> Estimate:
+    def estimate(self, seeds: Iterable[Scored], most: float = np.inf) -> Estimate:
         seeds = list(seeds)
         scored = min(len(np.unique(owners)) for owners, _ in seeds)
         require(scored >= _FEWEST_PLAYERS, f"An interval needs {_FEWEST_PLAYERS} players, and {scored} are scored.")
@@ -89,7 +90,7 @@ class Population:
             return [score(weights[owners]) if weights[owners].any() else np.nan for owners, score in seeds]
 
         resampled = np.array([np.mean(scores(weights)) for weights in resamples(len(self.players))])
-        return Estimate.over_seeds(scores(np.ones(len(self.players))), resampled)
+        return replace(Estimate.over_seeds(scores(np.ones(len(self.players))), resampled), most=most)
 
 
 def seed_spread(groups: Sequence[Sequence[float]]) -> Interval:

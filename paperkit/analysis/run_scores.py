@@ -37,7 +37,7 @@ def session_score(runs: Sequence[Run], among: Run | None = None) -> Estimate:
         score = auroc(truth, chances[:, 1]) if chances.shape[1] == 2 else share(chances.argmax(axis=1) == truth)
         return Scored(owners[samples[kept]], score)
 
-    return population.estimate(map(scored, runs))
+    return population.estimate(map(scored, runs), most=1)
 
 
 def session_loss(runs: Sequence[Run]) -> Estimate:
@@ -69,7 +69,7 @@ def token_score(runs: Sequence[Run], metric: str, role: Role | None = None, spli
         sums, counts = np.bincount(inverse, values), np.bincount(inverse)
         return Scored(owners[documents], lambda weights: float(weights @ sums / (weights @ counts)))
 
-    return population.estimate(map(scored, runs))
+    return population.estimate(map(scored, runs), most=1 if metric == "accuracy" else np.inf)
 
 
 def _players(runs: Sequence[Run]) -> tuple[Population, np.ndarray]:

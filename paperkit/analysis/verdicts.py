@@ -1,7 +1,7 @@
 """Claims, and the verdict that an interval and a threshold give."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from paperkit.errors import Unsupported, require
 from paperkit.training.runs import Run
 
 HOLDS, FAILS, OPEN, UNTESTED = VERDICTS = ("holds", "does not hold", "inconclusive", "cannot be tested on this data")
+CONTROL = "Our control for "
 
 
 @dataclass
@@ -22,12 +23,17 @@ class Claim:
     paper: str
     section: str
     words: str
+    is_ours: bool = False  # a control for that section, and no sentence of the paper
     measure: str = ""  # or why there is none
     found: Interval = Interval(np.nan, np.nan, np.nan)  # noqa: RUF009 (a tuple)
     side: str = ""
     threshold: float = np.nan
     verdict: str = UNTESTED
     caveat: str = ""
+
+    @property
+    def source(self) -> str:
+        return f"{CONTROL * self.is_ours}{self.paper} §{self.section}"
 
     def above(self, threshold: float, found: Estimate | Interval, measure: str) -> None:
         found = found.interval if isinstance(found, Estimate) else found
@@ -60,20 +66,24 @@ class Claims:
     tested: dict[str, Claim] = field(default_factory=dict)
 
     @contextmanager
-    def test(self, paper: str, section: str, words: str) -> Iterator[Claim]:
+    def test(self, paper: str, section: str, words: str, is_ours: bool = False) -> Iterator[Claim]:
         """If the block raises `Unsupported`, the claim cannot be tested, for that reason."""
-        claim = Claim(paper, section, words)
+        claim = Claim(paper, section, words, is_ours)
         try:
             yield claim
         except Unsupported as reason:
-            claim = Claim(paper, section, words, str(reason))
+            claim = Claim(paper, section, words, is_ours, str(reason))
         assert claim.measure, "the block must call `above` or `below`"
         self.tested[words] = claim
 
+    def control(self, paper: str, section: str, words: str) -> AbstractContextManager[Claim]:
+        """A test of our own, which is tallied apart from what the paper says."""
+        return self.test(paper, section, words, is_ours=True)
+
     def table(self) -> pd.DataFrame:
         """For people."""
-        rows = [(c.paper, c.section, c.words, *_spelt(c), c.verdict) for c in self.tested.values()]
-        return pd.DataFrame(rows, columns=["paper", "section", "claim", "measured", "interval", "verdict"])
+        rows = [(c.paper, c.section, c.words, *_spelt(c), c.verdict, c.source) for c in self.tested.values()]
+        return pd.DataFrame(rows, columns=["paper", "section", "claim", "measured", "interval", "verdict", "source"])
 
     def numbers(self) -> pd.DataFrame:
         """For programs."""

@@ -51,9 +51,8 @@ def _run(arguments: Namespace, folder: Path) -> bool:
     code = store.digest(store.file_digest(sources), store.versions())
     growing, state = GrowingFolder(_only(folder / "files", code)), predictor._state
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(
-            call_boosters, "contributions", [], np.zeros((0, 0)), np.zeros(0, int)
-        )  # their process takes a second to start
+        # Their process takes a second to start.
+        pool.submit(call_boosters, "contributions", [], np.zeros((0, 0)), np.zeros(0, int))
         log = read(arguments, predictor.model._fitted.schema, growing)
     conformed = predictor.model._conformed(log)
     print(f"Read {counted(len(growing.new), 'new file')}. The log ends at {format_moment(conformed.end())}.")

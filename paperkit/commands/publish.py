@@ -1,6 +1,7 @@
-"""`make publish`: copy finished default runs into the committed notebooks and the docs' tables."""
+"""`make publish`: copy finished default runs into `figures/published/`, the committed notebooks and the docs."""
 
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,69 +10,76 @@ import pandas as pd
 
 from paperkit import store
 from paperkit.commands.pairs import reconcile
-from paperkit.commands.reproduce import REPORT, SERIES, find_notebooks
-from paperkit.errors import PaperkitError
-from paperkit.report.findings import claims_by_log, record_findings
-from paperkit.report.manifest import read_manifest, title_of
-from paperkit.report.tables import as_markdown, escape_markdown
-from paperkit.study import Study
+from paperkit.commands.reproduce import SERIES, find_notebooks
+from paperkit.errors import PaperkitError, counted, listing
+from paperkit.report.index import REPORT, write_index
+from paperkit.report.manifest import read_manifest, write_manifest
+from paperkit.report.quotes import Quotes
+from paperkit.study import PUBLISHED, Study
 
-# For each kind of block: its tables, with the columns to show after the first.
-_BLOCKS: dict[str, dict[str, tuple[str, ...]]] = {
-    "results": {
-        "player2vec_table2": ("size", "accuracy", "value_accuracy", "cross_entropy", "paper_accuracy"),
-        "structformer_table2": ("size", "accuracy", "f1", "val_loss", "collapsed_seeds", "paper_accuracy"),
-    },
-    "segments": {"player2vec_controls": ("same_clusters_in_PCA_space", "map_ARI", "persona_probe", "later_play_r2")},
-    "convergence": {"convergence_gains": ("budget", "loss", "loss_after_four_times", "gain", "late_gain")},
-    "pretraining": {"pretraining_objectives": ("auroc", "gain"), "pretraining_pooling": ("auroc", "gain")},
-    "collapse": {"pretraining_collapse": ("rate", "seeds_at_chance", "auroc")},
-    "order": {"order_cures": ("noise", "repair", "shuffled_training")},
-    "drift": {"explanations_drift": ("embedding_distance", "its_limit", "drifted")},
-    "tasks": {"tasks_churn": ("auroc", "gain"), "tasks_reidentification": ("top_1", "gain")},
-}
-_PAGES = ("README.md", "docs/findings.md", "docs/future-work.md", "docs/tasks.md", "docs/real-logs.md")
-_FINDINGS = "docs/findings.csv"
-_HEADLINE = (
-    "One session predicts engagement",
-    "Structformer beats the MLP",
-    "Structformer beats trees that are given the fields",
-    "A larger player2vec fits better",
-    "The clusters lie apart in the embedding itself",
-)
+# All that is published of a real log, since its other results show its rows, ids or values.
+_SCORES = re.compile(r"claims.*|player2vec_(table2|controls)|structformer_(table[23]|regression)")
 
 
 def publish(data: str) -> None:
-    """Of the notebooks that have run. A page gets tables between `<!-- KIND: NAME -->` and `<!-- end -->`."""
+    """The notebooks that have run, and the benchmarks. What has not run keeps its earlier results."""
     study = Study(data)
+    published, benchmarks = study.root / PUBLISHED, study.folder.with_name("bench")
+    target = published / f"{study.name}-laptop"
+    paths = (study.root / "README.md", *study.root.glob("docs/*.md"))
+    pages = {path: path.read_text("utf-8") for path in paths if path.exists()}
+    if not study.is_simulated and not any(f"{PUBLISHED}/{target.name}/" in text for text in pages.values()):
+        raise PaperkitError(f"No page asks for {study.name}. Link to a file of {PUBLISHED}/{target.name}/ in the docs.")
     sources = {path: series for series in SERIES for path in find_notebooks(study.root, series=series)}
-    ran = [path for path in sources if any(_copy(path, study).parent.glob(f"{path.stem}.*"))] or list(sources)[:1]
+    ran = [path for path in sources if any(_copy(path, study).parent.glob(f"{path.stem}.*"))]
+    if not ran and not (study.is_simulated and benchmarks.is_dir()):
+        raise PaperkitError(f"There is nothing to publish in {study.folder}. Run make reproduce first.")
     for path in ran:
         reconcile(path)  # its .ipynb is about to be replaced
     executed = {path: _finished(path, study, sources[path]) for path in ran}
-    manifest, stems = read_manifest(study.folder), {path.stem for path in ran}
-    fresh = {name for name, entry in manifest.items() if entry["notebook"] in stems}
-    pages = {path: path.read_text("utf-8") for page in _PAGES if (path := study.root / page).exists()}
-    if not study.is_simulated and not any(f": {study.name} -->" in text for text in pages.values()):
-        marks = f"<!-- results: {study.name} --> and <!-- end -->"
-        raise PaperkitError(f"No page asks for {study.name}. Add {marks} to {_PAGES[-1]}.")
-    blocks = {
-        f"{kind}: {study.name}": _headlines(study.folder, kind) for kind in _BLOCKS if fresh >= _BLOCKS[kind].keys()
-    }
-    if "claims_values" in fresh:
-        source = "Data: " + manifest["claims_values"]["caption"].partition(" Data: ")[2]
-        findings = record_findings(study.root / _FINDINGS, study.name, study.folder, source)
-        blocks |= {"claims": claims_by_log(findings), "headline claims": claims_by_log(findings, _HEADLINE)}
-    block = re.compile(r"(<!-- ([^\n]*) -->\n)((?:(?!<!--).)*)(<!-- end -->)", re.DOTALL)
-    for path, text in pages.items():
-        store.write_text(path, block.sub(lambda found: found[1] + blocks.get(found[2], found[3]) + found[4], text))
+    if ran:
+        _publish_study(study, ran, target)
     if study.is_simulated:  # a real log's outputs show its rows, so they stay out of the repository
         for path, notebook in executed.items():
             jupytext.write(_tidy(notebook), path.with_suffix(".ipynb"), fmt="ipynb")
             reconcile(path)
-        if (report := study.folder / REPORT).exists():  # the tables by player stay out too
-            note = "<p>This example comes without the files that <code>make players</code> writes beside it.</p>"
-            store.write_text(report, re.sub(r'(?s)<ul id="files">.*?</ul>', note, report.read_text("utf-8")))
+        if benchmarks.is_dir():
+            _replace(benchmarks, published / "bench", read_manifest(benchmarks), read_manifest(published / "bench"))
+    for path, text in pages.items():
+        store.write_text(path, Quotes(published).filled(text))
+    commits = {str(entry["commit"]) for folder in published.iterdir() for entry in read_manifest(folder).values()}
+    print(f"{PUBLISHED} holds results of {counted(len(commits), 'commit')}: {listing(sorted(commits))}")
+
+
+def _publish_study(study: Study, ran: list[Path], target: Path) -> None:
+    stems, earlier = {path.stem for path in ran}, read_manifest(target)
+    fresh = {name: entry for name, entry in read_manifest(study.folder).items() if entry["notebook"] in stems}
+    fresh = {name: entry for name, entry in fresh.items() if study.is_simulated or _SCORES.fullmatch(name)}
+    _replace(study.folder, target, fresh, {name: old for name, old in earlier.items() if old["notebook"] not in stems})
+    if study.is_simulated and any(name.startswith("players_") for name in fresh):  # the tables by player stay out
+        note = "<p>This example comes without the files that <code>make players</code> writes beside it.</p>"
+        report = (study.folder / REPORT).read_text("utf-8")
+        store.write_text(target / REPORT, re.sub(r'(?s)<ul id="files">.*?</ul>', note, report))
+    if read_manifest(target):
+        write_index(target)
+    path = target / "run_times.csv"
+    seconds = pd.read_csv(path).set_index("notebook")["seconds"].to_dict() if path.exists() else {}
+    seconds |= {each.stem: round(jupytext.read(_copy(each, study)).metadata["papermill"]["duration"]) for each in ran}
+    store.write_text(path, "notebook,seconds\n" + "".join(f"{name},{seconds[name]}\n" for name in sorted(seconds)))
+
+
+def _replace(source: Path, target: Path, fresh: dict[str, Any], kept: dict[str, Any]) -> None:
+    """Afterwards `target` has these two sets of results, and no file of any other that it had."""
+    had, entries = read_manifest(target), kept | fresh
+    if missing := [file for entry in fresh.values() for file in entry["files"] if not (source / file).exists()]:
+        raise PaperkitError(f"{source} lacks {listing(missing)}. Run what writes them again.")
+    for file in (file for entry in fresh.values() for file in entry["files"]):
+        with store.replacing(target / file) as scratch:
+            shutil.copy(source / file, scratch)
+    write_manifest(target, entries)
+    wanted = {file for entry in entries.values() for file in entry["files"]}
+    for file in {file for entry in had.values() for file in entry["files"]} - wanted:
+        (target / file).unlink(missing_ok=True)
 
 
 def _copy(source: Path, study: Study) -> Path:
@@ -107,18 +115,3 @@ def _tidy(notebook: Any) -> Any:
 
 def _is_transient(output: Any) -> bool:
     return output.get("name") == "stderr" or any("jupyter.widget" in kind for kind in output.get("data", ()))
-
-
-def _headlines(folder: Path, kind: str) -> str:
-    manifest, parts = read_manifest(folder), []
-    for name, wanted in _BLOCKS[kind].items():
-        if manifest[name]["kind"] != "table":
-            parts.append(escape_markdown(manifest[name]["caption"]) + "\n")
-            continue
-        table = pd.read_csv(folder / f"{name}.csv", dtype_backend="numpy_nullable")
-        spelt = (metric + ending for metric in wanted for ending in ("", "_sd", "_low", "_high"))
-        columns = [table.columns[0], *(column for column in spelt if column in table)]
-        parts.append(
-            f"**{title_of(name)}.** {escape_markdown(manifest[name]['caption'])}\n\n{as_markdown(table[columns])}"
-        )
-    return "\n".join(parts)

@@ -16,6 +16,7 @@ from traitlets.config import Config
 
 from paperkit.commands.pairs import reconcile
 from paperkit.errors import ColumnError, PaperkitError, SettingError, Unsupported, listing, printable
+from paperkit.report.index import REPORT
 from paperkit.runtime.workers import KEEP_FREED_MEMORY, seconds_between_redraws
 from paperkit.study import Study
 
@@ -24,7 +25,6 @@ _PAPERS = ("player2vec", "structformer")
 _USES = {"reproduce": _PAPERS, "beyond": (*_PAPERS, "tasks"), "players": ("players",)}
 _LONG = ("03", "04", "05", "06")  # the notebooks that train the papers' models
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-REPORT = "players/report.html"
 
 
 def find_notebooks(root: Path, only: str = "", series: str = "reproduce") -> list[Path]:

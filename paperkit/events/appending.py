@@ -17,7 +17,7 @@ import polars as pl
 from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.events.coverage import VISITS, find_coverage
-from paperkit.events.ingestion import ingest
+from paperkit.events.ingestion import NEVER_TIMED, ingest
 from paperkit.events.partitions import PLAYERS, PartitionIndex, count_players, rows_for, write_partition
 from paperkit.events.stages import group_and_sort
 from paperkit.readers.attributes import ATTRIBUTES
@@ -30,10 +30,10 @@ _ALIKE = ("layout", "columns", "local_epochs", "attributes")
 
 
 def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report: ReadReport, folder: Path) -> bool:
-    """Whether the joined log was written to `folder`. It is for scoring: its report counts only the first rows."""
+    """Whether the joined log was written to `folder`. Of its report, only the counts and the coverage are updated."""
     stored, described = store.read_json(earlier / "log.json"), read_report.description
     report = stored["report"]
-    if report["merged_names"] or report["events_without_time"] or any("no time" in why for why in report["dropped"]):
+    if _depends_on_other_rows(report):
         return False
     day_first = report["day_first"] if described.day_first is None else described.day_first
     own = ReadReport(replace(described, day_first=day_first, complete=True))
@@ -65,13 +65,17 @@ def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report
     return True
 
 
+def _depends_on_other_rows(report: dict[str, Any]) -> bool:
+    """Names are respelt, and missing times filled in, from a player's rows in any file."""
+    return bool(report["merged_names"] or report["events_without_time"] or NEVER_TIMED in report["dropped"])
+
+
 def _is_read_alike(stored: dict[str, Any], found: dict[str, Any]) -> bool:
     old, new = stored["report"], found["report"]
     fields = {field["name"]: (field["kind"], field["spelling"]) for field in stored["fields"]}
     return (
         all(old[name] == new[name] for name in _ALIKE)
-        and not (new["merged_names"] or new["events_without_time"] or new["skipped_files"])
-        and not any("no time" in why for why in new["dropped"])
+        and not (_depends_on_other_rows(new) or new["skipped_files"])
         and {*new["notes"]} <= {*old["notes"]}
         and new["event_counts"].keys() <= old["event_counts"].keys()
         and {*new["passive_events"]} <= {*old["passive_events"]}

@@ -56,6 +56,11 @@ class Coverage:
         """When this much covered time has passed."""
         return self.calendar(self.clock(time) + length)
 
+    def earlier(self, moment: datetime, length: timedelta) -> datetime:
+        """This much covered time before it."""
+        found: datetime = pl.select(self.after(pl.lit(moment), -length)).item()
+        return found
+
     def between(self, earlier: pl.Expr, later: pl.Expr) -> pl.Expr:
         return self.clock(later) - self.clock(earlier)
 

@@ -34,6 +34,7 @@ from paperkit.readers.respellings import merge_spellings
 from paperkit.readers.time_checks import WRITTEN, check_finest_clock, check_times, find_time_parser, newest_first
 from paperkit.readers.times import TimeParser
 
+NEVER_TIMED = "no time in any of the player's rows"
 _FEW = 3  # events with no time, which even a tiny log may have
 _ENVIRONMENT = re.compile(r"(^|_)env(ironment)?(_name)?$")
 
@@ -119,7 +120,7 @@ def ingest(
         "a broken line": read_report.broken_lines,
         "not among the events to keep": sum(event_counts.values()) - int(sizes["len"].sum()),
         "delivered again": counts["redelivered"],
-        "no time in any of the player's rows": counts["never timed"],
+        NEVER_TIMED: counts["never timed"],
     }
     report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report)
     report |= {"attributes": given, "merged_names": is_linked or identified is not as_written}

@@ -18,7 +18,7 @@ from paperkit.errors import ColumnError, PaperkitError, SettingError, notify
 from paperkit.events.growing import GrowingFolder
 from paperkit.events.ingestion import ingest
 from paperkit.events.log import EventLog
-from paperkit.readers.attributes import ATTRIBUTES
+from paperkit.readers.attributes import ATTRIBUTES, without_personal
 from paperkit.readers.containers.files import find_files, folder_columns
 from paperkit.readers.containers.frames import as_polars
 from paperkit.readers.containers.tables import Table, TableReader
@@ -87,10 +87,10 @@ def read_source(
     source: Any, given: dict[str, Any], defaults: dict[str, Any] | None = None, growing: GrowingFolder | None = None
 ) -> EventLog:
     """With what the user has `given` over a description's settings, and those over the `defaults`."""
-    if "attributes" in given:
-        given = given | {"attributes": str(_as_file(given["attributes"]))}
     is_path = isinstance(source, str | os.PathLike)
     origin, described = locate(os.fspath(source)) if is_path else (as_polars(source), {})
+    if "attributes" in given:
+        given = given | {"attributes": str(_as_file(given["attributes"], (defaults or {}) | described | given))}
     try:
         return read_with(origin, (defaults or {}) | described, given, growing)
     except ColumnError as error:
@@ -105,11 +105,11 @@ def read_source(
         return read_with(origin, (defaults or {}) | described | {"local_epochs": False}, given, growing)
 
 
-def _as_file(table: Any) -> Path:
+def _as_file(table: Any, settings: dict[str, Any]) -> Path:
     """A description holds a path, so a frame is stored."""
     if isinstance(table, str | os.PathLike):
         return Path(table).expanduser().absolute()
-    frame = as_polars(table)
+    frame = without_personal(as_polars(table), settings)
     folder = store.entry(f"cache/attributes/{_frame_content(frame)}", lambda new: frame.write_parquet(new / ATTRIBUTES))
     return folder / ATTRIBUTES
 

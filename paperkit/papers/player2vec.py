@@ -1,4 +1,4 @@
-"""player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md has the inferred ones.
+"""player2vec's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/results.md has the inferred ones.
 
 The tokenizer is in tokenizers/text.py, the model in models/longformer.py, the loss in training/masked_lm.py, and the
 optimiser step in training/loop.py. In an `Optimisation`, `rate` is the learning rate and `decay` the weight decay.

@@ -1,4 +1,4 @@
-"""One dial, and the same code under every setting. docs/choices.md gives the reasons for each departure."""
+"""One dial, and the same code under every setting. docs/results.md gives the reasons for each departure."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/choices.md the inferred.
+"""Behavior Structformer's recipe (§3.3 and §4). `PAPER` holds the printed settings; docs/results.md the inferred.
 
 The tokenizer, T = A W, is in models/event_tokens.py, the model in models/structformer.py, the loss in
 training/engagement.py, and the optimiser step in training/loop.py. In an `Optimisation`, `rate` is the learning rate.

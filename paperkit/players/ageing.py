@@ -90,7 +90,7 @@ def due_labels(state: PredictorState, log: EventLog, scores: pd.DataFrame, folde
         is_recent = later["cutoff"] > later["cutoff"].max() - max(outcome.horizon, _PERIOD)
         return later.tail(max(int(is_recent.sum()), 10 * _FEWEST)).join(scores.filter(_KEPT), how="inner")
     _keep(scores, folder, end)
-    latest = _earlier(log, log.end(), outcome.horizon)
+    latest = log.coverage.earlier(log.end(), outcome.horizon)
     fresh = _learnt_until(state) + outcome.horizon  # earlier windows overlap the one that was learnt
     require(latest >= fresh, f"new labels come due once the log reaches {format_moment(fresh + outcome.horizon)}.")
     kept = {datetime.fromtimestamp(int(path.stem) / 1e6, UTC): path for path in folder.glob("[0-9]*.parquet")}
@@ -109,11 +109,12 @@ def input_drift(state: PredictorState, log: EventLog) -> Finding:
     then, now = _learnt_until(state), log.end() + INSTANT
     length = min(_PERIOD, state.history.span)
     require(
-        _earlier(log, now, length) >= then, f"it needs {format_duration(length)} of play after {format_moment(then)}."
+        log.coverage.earlier(now, length) >= then,
+        f"it needs {format_duration(length)} of play after {format_moment(then)}.",
     )
-    is_there = log.spans()["first"].min() <= _earlier(log, then, 0.9 * length)  # type: ignore[operator]
+    is_there = log.spans()["first"].min() <= log.coverage.earlier(then, 0.9 * length)  # type: ignore[operator]
     require(is_there, f"the log lacks some of the {format_duration(length)} before {format_moment(then)}.")
-    periods = [log.since(_earlier(log, end, length))._before(end) for end in (then, now)]
+    periods = [log.since(log.coverage.earlier(end, length))._before(end) for end in (then, now)]
     for period in periods:
         period.fields = [field for field in log.fields if field.column in state.model._fitted.schema.kinds]
     table = drift.input_drift(*drift.drift_samples(*periods))
@@ -125,12 +126,6 @@ def input_drift(state: PredictorState, log: EventLog) -> Finding:
         f"{len(moved)} of {len(table)} measures differ {compared}"
         + (f": {'; '.join(moved[:5])}{more}." if moved else "."),
     )
-
-
-def _earlier(log: EventLog, moment: datetime, length: timedelta) -> datetime:
-    """An outage does not count."""
-    found: datetime = pl.select(log.coverage.after(pl.lit(moment), -length)).item()
-    return found
 
 
 def _learnt_until(state: PredictorState) -> datetime:

@@ -78,8 +78,9 @@ def explained(predictor: Predictor, log: EventLog, cache: PlayerCache, whole_his
         pl.col("player").replace_strict(wanted["player"], wanted[name]).alias(f" {name}") for name in wanted.columns[1:]
     ]
     inputs.append(pl.lit(repr((log.coverage.outages, log.passive))).alias(" clock"))
-    table = pd.concat(cache.rows("scores", events, score, *inputs) for events in pieces(log._before(wanted)))
-    predictor.model._unseen(log._before(wanted))
+    history = log._before(wanted)
+    table = pd.concat(cache.rows("scores", events, score, *inputs) for events in pieces(history))
+    predictor.model._unseen(history)
     if not state.status:
         return table.sort_index()
     everyone = table.index if wanted is cutoffs else pd.Index(cutoffs["player"], name="player")

@@ -15,6 +15,7 @@ from paperkit import store
 from paperkit.analysis.segments import cluster_profiles, name_clusters, percentiles, telling_measures
 from paperkit.analysis.stability import Mixture, separate_groups, stability
 from paperkit.errors import PaperkitError, listing
+from paperkit.players.embedding.space import without_items
 from paperkit.players.folders import load_arrays, save_arrays
 
 _DIMENSIONS, _MOST_SEGMENTS, _MOST_CHOSEN, _TRAITS = 12, 12, 8, 10
@@ -102,7 +103,7 @@ class Segmentation:
         """The `measures` name the segments. They and the `shares` of common values choose the directions."""
         if count and count > len(measures) // 2:
             raise PaperkitError(f"{count:,} segments are too many for {len(measures):,} players. Ask for fewer.")
-        vectors = _vectors(parts)
+        vectors = without_items(parts).astype(np.float64)
         mean, directions = vectors.mean(axis=0), _directions(vectors, np.hstack([measures, shares]))
         points = (vectors - mean) @ directions
         counts = {*range(2, min(_MOST_SEGMENTS, len(points) // 4) + 1), count or 2}
@@ -128,7 +129,7 @@ class Segmentation:
         return replace(self, solutions=solutions)
 
     def place(self, parts: dict[str, np.ndarray]) -> np.ndarray:
-        return np.asarray((_vectors(parts) - self.mean) @ self.directions)
+        return np.asarray((without_items(parts).astype(np.float64) - self.mean) @ self.directions)
 
     def save(self, folder: Path) -> None:
         solutions = {count: asdict(solution) for count, solution in self.solutions.items()}
@@ -140,10 +141,6 @@ class Segmentation:
         stored, arrays = store.read_json(folder / "segments.json"), load_arrays(folder / "segments.safetensors")["map"]
         solutions = {int(count): Solution(**solution) for count, solution in stored["solutions"].items()}
         return cls(arrays["mean"], arrays["directions"], solutions, stored["chosen"])
-
-
-def _vectors(parts: dict[str, np.ndarray]) -> np.ndarray:
-    return np.hstack([part for name, part in parts.items() if name != "items"], dtype=np.float64)
 
 
 def _directions(vectors: np.ndarray, behaviour: np.ndarray) -> np.ndarray:

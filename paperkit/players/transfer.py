@@ -92,7 +92,7 @@ class Transfer:
             scores = {t: auroc(truth[t].to_numpy()[has], chances[t].to_numpy()[has]) for t, has in known.items()}
             return Scored(np.arange(len(truth)), lambda w: float(np.mean([scores[t](w[known[t]]) for t in scores])))
 
-        return Population(self.tested).estimate(map(scored, seeds))
+        return Population(self.tested).estimate(map(scored, seeds), most=1)
 
     @cached_property
     def _events(self) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from paperkit.readers.description import Description
 from paperkit.readers.fields import MODELLED, PERSONAL, Field
 from paperkit.readers.keys import player_ids
 from paperkit.readers.names import KEYS, USUAL, matches, words
+from paperkit.readers.personal import personal_detail
 from paperkit.readers.read_report import ReadReport
 
 ATTRIBUTES = "attributes.parquet"
@@ -50,6 +52,17 @@ def _cells(table: Table, wanted: list[str], read_report: ReadReport) -> pl.DataF
         )
     cells = (normalised_text(pl.col(name), schema[name]).alias(name) for name in names)
     return table.rows.select(player_ids(table, player[0], read_report).alias("player"), *cells).collect()
+
+
+def without_personal(table: pl.DataFrame, settings: dict[str, Any]) -> pl.DataFrame:
+    """For the store. The players' ids stay, and so does a column that the settings ask for."""
+    kinds, named = settings.get("kinds") or {}, settings.get("player") or []
+    wanted = ["player", *([named] if isinstance(named, str) else named), *USUAL["player"]]
+    kept = {*matches(wanted, table.columns)[:1], *(settings.get("fields") or ())}
+    kept |= {name for name in kinds if kinds[name] != "ignore"}
+    texts = table.select(normalised_text(pl.col(name), kind).alias(name) for name, kind in table.schema.items())
+    personal = {each.name for each in texts if each.count() and personal_detail(each.name, each.drop_nulls().unique())}
+    return table.drop(personal - kept)
 
 
 def with_attributes(

@@ -1,7 +1,7 @@
 """One figure or table, saved in each of its formats and shown in the notebook."""
 
 import textwrap
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 
 from paperkit import store
 from paperkit.report.fonts import drawable
+from paperkit.report.index import write_index
+from paperkit.report.latex import as_latex
 from paperkit.report.manifest import add_to_manifest, read_manifest, title_of
-from paperkit.report.page import write_index
 from paperkit.report.table_files import as_csv
-from paperkit.report.tables import as_latex, as_markdown, escape_markdown, readable
+from paperkit.report.tables import as_markdown, cells_of, chosen, columns_of, escape_markdown, legend
 from paperkit.training.runs import Run
 
 
@@ -30,6 +31,7 @@ class Artifact:
     source: str  # the data and the profile, in words
     provenance: dict[str, Any]
     for_runs: Callable[[list[Run]], "Artifact | None"] | None = None  # another place, if these runs do not belong here
+    published: Path | None = None  # the study that the index shows beside this one
 
     def figure(self, figure: Figure, numbers: pd.DataFrame, caption: str, runs: Iterable[Run] = ()) -> None:
         """A PNG and a PDF, with the plotted `numbers` as CSV."""
@@ -47,15 +49,23 @@ class Artifact:
         display(Image(data=self._path(".png").read_bytes(), width=int(90 * figure.get_figwidth())))
         display(Markdown(self._captioned(caption)))
 
-    def table(self, table: pd.DataFrame, caption: str, runs: Iterable[Run] = (), shares: Collection[str] = ()) -> None:
-        """CSV with plain numbers, Markdown and LaTeX. In those two, the columns `shares` are percentages."""
+    def table(
+        self,
+        table: pd.DataFrame,
+        caption: str,
+        runs: Iterable[Run] = (),
+        shares: Collection[str] = (),
+        columns: Sequence[str] = (),
+    ) -> None:
+        """A CSV of plain numbers, Markdown and LaTeX. Those two show only `columns`, and `shares` as percentages."""
         runs = list(runs)
         if self.for_runs and (other := self.for_runs(runs)):
-            other.table(table, caption, runs, shares)
+            other.table(table, caption, runs, shares, columns)
             return
-        markdown = f"{self._captioned(caption)}\n\n{as_markdown(table, shares)}"
-        latex = as_latex(table, f"{caption} {self.source}", self.name, shares)
-        cells = readable(table, shares).to_dict("split", index=False)
+        cells = cells_of(chosen(table, columns), shares)
+        shown = columns_of(cells)
+        markdown = f"{self._captioned(caption + legend(shown))}\n\n{as_markdown(shown)}"
+        latex = as_latex(shown, f"{caption}{legend(shown)} {self.source}", self.name)
         self._record("table", caption, runs, {".csv": as_csv(table), ".md": markdown, ".tex": latex}, cells=cells)
         display(Markdown(markdown))
 
@@ -95,4 +105,4 @@ class Artifact:
         }
         with FileLock(self.folder / ".lock"):
             add_to_manifest(self.folder, self.name, entry)
-            write_index(self.folder)
+            write_index(self.folder, self.published)

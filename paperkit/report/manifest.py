@@ -2,23 +2,13 @@
 
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 from typing import Any
 
 from paperkit import store
 
-_GROUPS = {
-    "player2vec": "player2vec",
-    "structformer": "Behavior Structformer",
-    "claims": "The papers' claims",
-    "pretraining": "Pretraining",
-    "order": "Order noise",
-    "explanations": "Explanations",
-    "tasks": "Tasks from the log",
-    "yours": "Your model",
-    "convergence": "Convergence",
-    "players": "Your players",
-}
+CONTENTS = tomllib.loads(Path(__file__).with_name("contents.toml").read_text("utf-8"))
 
 
 def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:
@@ -28,27 +18,36 @@ def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:
 
 def add_to_manifest(folder: Path, name: str, entry: dict[str, Any]) -> None:
     """With the commit and the versions that made it."""
-    stamp = {"commit": _commit(), "versions": store.versions()}
-    artifacts = {**read_manifest(folder), name: entry | stamp}
+    write_manifest(folder, read_manifest(folder) | {name: entry | {"commit": _commit(), "versions": store.versions()}})
+
+
+def write_manifest(folder: Path, artifacts: dict[str, dict[str, Any]]) -> None:
     ordered = {name: artifacts[name] for name in sorted(artifacts, key=_reading_order)}
     store.write_json(folder / "manifest.json", {"artifacts": ordered})
 
 
-def title_parts(name: str) -> tuple[str, str]:
-    """`player2vec_fig4` is "player2vec" and "Figure 4"."""
-    group, _, part = name.partition("_")
-    part = re.sub(r"^table(?=\d)", "Table ", re.sub(r"^fig(?=\d)", "Figure ", part)).replace("_", " ")
-    return _GROUPS.get(group, group), part
-
-
 def title_of(name: str) -> str:
-    return ", ".join(filter(None, title_parts(name)))
+    """`player2vec_fig4` is "player2vec, Figure 4"."""
+    part, _, key = name.partition("_")
+    return ", ".join(filter(None, (CONTENTS.get(part, {}).get("title", part), _spelt(key))))
 
 
-def _reading_order(name: str) -> tuple[int, bool, str]:
-    """By paper; its numbered figures and tables, then our additions."""
-    place = [*_GROUPS, prefix := name.partition("_")[0]].index(prefix)
-    return place, not name[-1].isdigit(), re.sub(r"\d+$", lambda number: number[0].zfill(3), name)
+def heading_of(name: str) -> str:
+    """Within its part: "Figure 4: t-SNE of players". Only a paper's own results have a number."""
+    part, _, key = name.partition("_")
+    shows = CONTENTS.get(part, {}).get("results", {}).get(key)
+    is_numbered = "headline" in CONTENTS.get(part, {}) and key[-1:].isdigit()
+    return f"{_spelt(key)}: {shows}" if shows and is_numbered else shows or _spelt(key) or part
+
+
+def _spelt(key: str) -> str:
+    return re.sub(r"^table(?=\d)", "Table ", re.sub(r"^fig(?=\d)", "Figure ", key)).replace("_", " ")
+
+
+def _reading_order(name: str) -> tuple[int, str, int, str]:
+    part, _, key = name.partition("_")
+    listed = CONTENTS.get(part, {}).get("results", {})
+    return [*CONTENTS, part].index(part), part, [*listed, key].index(key), name
 
 
 def _commit() -> str | None:

@@ -1,4 +1,4 @@
-"""A network's weights as safetensors, and the checkpoints that an interrupted run resumes from (docs/formats.md)."""
+"""A network's weights as safetensors, and the checkpoints that an interrupted run resumes from (docs/reference.md)."""
 
 import io
 import math

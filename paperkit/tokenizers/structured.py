@@ -37,7 +37,7 @@ class Numerical:
 class StructuredTokenizer:
     """All features share one concatenated embedding table, whose row 0 means missing.
 
-    Two departures from the paper (docs/choices.md): numbers are scaled, and one is the time since the last event.
+    Two departures from the paper (docs/results.md): numbers are scaled, and one is the time since the last event.
     """
 
     categorical: list[Categorical]

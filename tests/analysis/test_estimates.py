@@ -93,3 +93,9 @@ def test_pairing_by_seed_cancels_what_the_seeds_share():
     paired, expected = after.paired_minus(before).interval, stats.ttest_rel(after.by_seed, before.by_seed)
     assert paired == pytest.approx((0.1, *expected.confidence_interval()))
     assert (after - before).interval.low < 0 < paired.low
+
+
+def test_an_interval_stops_at_what_the_score_can_reach():
+    seeds = [Scored(np.arange(60), share(np.full(60, value))) for value in (0.7, 0.9, 1.0)]
+    free, bounded = PLAYERS.estimate(seeds).interval, PLAYERS.estimate(seeds, most=1).interval
+    assert free.high > 1 and bounded == (free.value, free.low, 1)

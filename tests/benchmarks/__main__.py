@@ -15,6 +15,7 @@ from tests.benchmarks.cases import CASES
 from tests.benchmarks.daily import daily
 from tests.benchmarks.launches import launches
 from tests.benchmarks.plot import plot
+from tests.benchmarks.saving import save
 from tests.benchmarks.scale import SCALES, scale
 from tests.benchmarks.sparse import sparse
 from tests.benchmarks.tasks import SUITES
@@ -62,7 +63,7 @@ def main(only):
             print(f"{name}: skipped, since a process died, perhaps for lack of memory")
             continue
         print(f"{name}: {row['ours_s']:.3f} s against {row['reference_s']:.3f} s, {row['speedup']:.1f}×", flush=True)
-        save(row, folder)
+        add(row, folder)
     return 0
 
 
@@ -86,13 +87,25 @@ def compare(case, precision, peak):
     return row | {"peak_gflops": peak / 1e9, "share_of_peak": share, "profile": ours["profile"]}
 
 
-def save(row, folder):
+def add(row, folder):
     """A row replaces its case's earlier one, and leaves the others."""
     path = folder / "results.csv"
     rows = {old["case"]: old for old in pd.read_csv(path).to_dict("records")} if path.exists() else {}
     rows[row["case"]] = row
     results = pd.DataFrame([rows[name] for name in CASES if name in rows], columns=COLUMNS.split())
-    results.to_csv(path, index=False, float_format="%.5g")
+    table = pd.DataFrame(
+        {
+            "case": row.case,
+            "Ours": f"{row.ours_s:.3g} s",
+            "Reference": f"{row.reference_s:.3g} s",
+            "Faster": f"{row.speedup:.1f}×",
+            "Target": "–" if pd.isna(row.target) else f"{row.target:g}×",
+            "Peak GB, ours and reference": f"{row.ours_mb / 1024:.1f}, {row.reference_mb / 1024:.1f}",
+        }
+        for row in results.itertuples()
+        if not row.case.startswith("tokens-")  # the plot has those
+    )
+    save("results", results, table, folder, "results.png")
     plot(pd.read_csv(path), folder / "results.png")
 
 

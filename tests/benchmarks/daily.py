@@ -1,4 +1,4 @@
-"""`make bench ONLY=daily`: one more day against the first scoring, on 90 daily CSV files. See docs/tasks.md."""
+"""`make bench ONLY=daily`: one more day against the first scoring, on 90 daily CSV files. See docs/player-model.md."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ import polars as pl
 
 from paperkit.events.simulator import Simulation, simulate
 from tests.benchmarks.commands import paperkit
-from tests.benchmarks.tasks import publish
+from tests.benchmarks.saving import save
 
 DAYS = 90
 GAMES = {  # and the days over which players arrive
@@ -45,11 +45,10 @@ def daily(folder):
         rows.append(row)
         print(row, flush=True)
     results = pd.DataFrame(rows)
-    results.to_csv(folder / "daily.csv", index=False, float_format="%.5g")
     titles = {"first_s": "First scoring", "day_s": "One more day", "predict_s": "A plain predict"}
     table = results.assign(**{name: results[name].map("{:.0f} s".format) for name in titles}).rename(columns=titles)
     table["Largest difference"] = table.pop("difference").map("{:.0e}".format)
-    publish("daily", table, folder)
+    print(save("daily", results, table, folder))
 
 
 def _days(game, arrivals, work):

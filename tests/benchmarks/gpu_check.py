@@ -22,6 +22,7 @@ from paperkit.training.runs import train, train_all, train_one
 from paperkit.training.timing import elapsed, time_runs
 from tests.benchmarks.__main__ import compare
 from tests.benchmarks.cases import CASES
+from tests.benchmarks.saving import save
 from tests.benchmarks.timing import in_own_process, machine
 
 PLAYERS = 1000  # of the short real runs
@@ -43,7 +44,7 @@ def benchmarks(folder, on_gpu):
         settings = case.settings | ({"blocks": 4} if "blocks" in case.settings and _is_large(on_gpu) else {})
         case = replace(case, settings=settings, rounds=20 if on_gpu else 1)
         rows.append({"case": name, **setting, **compare(case, setting["precision"], peak)})
-        pd.DataFrame(rows).to_csv(folder / f"{pick_device().type}_results.csv", index=False, float_format="%.5g")
+        save(f"{pick_device().type}_results", table := pd.DataFrame(rows), table[["case", "speedup"]], folder)
     said = (f"{row['case']} {row['speedup']:.1f}× at {row['share_of_peak']:.0%} of peak" for row in rows)
     return all(row["speedup"] > 1 for row in rows), "; ".join(said)
 
@@ -120,7 +121,7 @@ def main():
             seconds = round(time.perf_counter() - started)
             print(f"{check.__name__}: {'passed' if passed else 'FAILED'} in {seconds} s. {result}", flush=True)
             rows.append({"check": check.__name__, "passed": passed, "seconds": seconds, "result": result, **about})
-            pd.DataFrame(rows).to_csv(folder / f"{device.type}_check.csv", index=False)
+            save(f"{device.type}_check", pd.DataFrame(rows), pd.DataFrame(rows), folder)
     return 0 if all(row["passed"] for row in rows) else 1
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from tests.benchmarks.saving import save
+
 RELEASE = "9ae77de"
 ROOT = Path(__file__).parents[2]
 
@@ -24,8 +26,9 @@ def launches(folder):
     with tempfile.TemporaryDirectory() as release, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(release, filter="data")
         counts = pd.DataFrame({"before": operators(release), "operators": operators(ROOT)}).rename_axis("case")
-    counts.round().astype(int).to_csv(folder / "launches.csv")
-    print(counts.assign(fewer=counts["before"] / counts["operators"]).round(1))
+    counts = counts.round().astype(int).reset_index()
+    table = counts.assign(fewer=(counts["before"] / counts["operators"]).map("{:.1f}×".format))
+    print(save("launches", counts, table.rename(columns={"before": "First release"}), folder))
     return True
 
 

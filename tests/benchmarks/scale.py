@@ -16,6 +16,7 @@ from paperkit.papers.profiles import LAPTOP
 from paperkit.tokenizers.aggregates import field_aggregates
 from paperkit.training.runs import train
 from tests.benchmarks.commands import measured
+from tests.benchmarks.saving import save
 
 SIZES = (10_000, 100_000, 1_000_000)
 ODD = {"bot": 10_000, "values": 30_000}  # players beside the oddity
@@ -30,7 +31,20 @@ def scale(folder, logs):
         with tempfile.TemporaryDirectory() as scratch:
             rows = pd.DataFrame(_stages(name, Path(scratch)))
         earlier = pd.read_csv(path, dtype={"log": str}).query("log != @name") if path.exists() else None
-        pd.concat([earlier, rows]).to_csv(path, index=False, float_format="%.4g")
+        rows = pd.concat([earlier, rows])
+        print(save("scale", rows, _table(rows), folder))
+
+
+def _table(rows):
+    def spelt(stages):
+        costs = {row.stage: f"{row.seconds:,.0f} s, {row.gb:.1f} GB" for row in stages.itertuples()}
+        whole = {"Together": f"{stages['seconds'].sum() / 60:.0f} minutes", "Peak": f"{stages['gb'].max():.1f} GB"}
+        return {"events": stages["events"].iloc[0], **costs, **whole}
+
+    names = {str(size): f"{size:,} players" for size in SIZES}
+    return pd.DataFrame(
+        {"log": names.get(log, log), **spelt(stages)} for log, stages in rows.groupby("log", sort=False)
+    )
 
 
 def _stages(name, work):

@@ -1,4 +1,4 @@
-"""`make bench ONLY=sparse`: re-identification from times and event types alone. See docs/tasks.md."""
+"""`make bench ONLY=sparse`: re-identification from times and event types alone. See docs/player-model.md."""
 
 import os
 import tempfile
@@ -14,7 +14,8 @@ import paperkit as pk
 from paperkit.analysis import intervals
 from paperkit.events.simulator import Simulation, simulated_log
 from paperkit.events.splits import draws
-from tests.benchmarks.tasks import SEEDS, publish
+from tests.benchmarks.saving import save
+from tests.benchmarks.tasks import SEEDS
 
 COLUMNS, FORTNIGHT = ["player", "time", "event"], timedelta(days=14)
 THREE = ["game_start", "social_action", "shop_open"]
@@ -38,11 +39,12 @@ def sparse(data, folder):
                 rows.append({"log": name, "seed": seed, "players": len(baseline), **table["top_1"], **lead})
                 print(rows[-1], flush=True)
     results = pd.DataFrame(rows)
-    results.to_csv(folder / "sparse.csv", index=False, float_format="%.5g")
     groups = results.groupby(["log", "players"], sort=False)
     table = groups[["baseline", "ours", "lead", "lead_low", "lead_high", "aggregates", "encoder"]].mean()
     titles = {"baseline": "Weighted aggregates", "aggregates": "Our aggregates alone", "encoder": "Our encoder alone"}
-    publish("sparse", table.assign(ours_sd=groups["ours"].std()).rename(columns=titles).reset_index(), folder)
+    print(
+        save("sparse", results, table.assign(ours_sd=groups["ours"].std()).rename(columns=titles).reset_index(), folder)
+    )
 
 
 def _tasks(data):

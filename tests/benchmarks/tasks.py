@@ -1,6 +1,5 @@
-"""`make bench ONLY=tasks` and `ONLY=segments`: PlayerModel's defaults, through its commands. See docs/tasks.md."""
+"""`make bench ONLY=tasks` and `ONLY=segments`: PlayerModel's defaults, by its commands. See docs/player-model.md."""
 
-import re
 import runpy
 import tempfile
 from functools import partial
@@ -12,12 +11,11 @@ from sklearn.preprocessing import normalize
 
 from paperkit.events.simulator import simulated_truth
 from paperkit.papers.profiles import LAPTOP
-from paperkit.report.tables import as_markdown
 from tests.benchmarks.commands import paperkit
+from tests.benchmarks.saving import save
 
 SEEDS = (0, 1, 2)
 TASKS = {"soccer-reid": "top-1", "soccer-role": "accuracy", "mud-churn": "AUROC", "herocoli-stay": "AUROC"}
-PAGE = Path("docs/tasks.md")
 
 
 def tasks(data, folder, names=TASKS):
@@ -38,7 +36,6 @@ def tasks(data, folder, names=TASKS):
     earlier = pd.read_csv(folder / "tasks.csv").to_dict("records") if (folder / "tasks.csv").exists() else []
     rows += [row for row in earlier if not row["task"].startswith(tuple(names))]
     results = pd.DataFrame([row for name in TASKS for row in rows if row["task"].startswith(name)])
-    results.to_csv(folder / "tasks.csv", index=False, float_format="%.5g")
     by_task = results.groupby(["task", "metric"], sort=False)
     scores = {
         "best_peer": ("peer", "mean"),
@@ -49,7 +46,7 @@ def tasks(data, folder, names=TASKS):
     table = by_task.agg(**scores, lead_low=("low", "mean"), lead_high=("high", "mean"))
     costs = by_task[["fit_s", "use_s", "gb"]].max()
     table["Fit"], table["Predict or embed"] = (costs[name].map("{:.0f} s".format) for name in ("fit_s", "use_s"))
-    publish("tasks", table.assign(memory=costs["gb"].map("{:.1f} GB".format)).reset_index(), folder)
+    print(save("tasks", results, table.assign(memory=costs["gb"].map("{:.1f} GB".format)).reset_index(), folder))
 
 
 def _predict(task, work):
@@ -98,19 +95,10 @@ def segments(data, folder):
             rows.append(row | {"chosen": found.nunique()})
             print(f"{name}, seed {seed}: {row['ari']:.3f}", flush=True)
     results = pd.DataFrame(rows)
-    results.to_csv(folder / "segments.csv", index=False, float_format="%.5g")
     columns = {"True groups": ("groups", "max"), "Number chosen": ("chosen", lambda each: ", ".join(map(str, each)))}
     for title, column in {"ARI with the true number": "ari", "ARI with the number chosen": "chosen_ari"}.items():
         columns |= {title: (column, "mean"), f"{title}_sd": (column, "std")}
-    publish("segments", results.groupby("log", sort=False).agg(**columns).reset_index(), folder)
-
-
-def publish(name, table, folder):
-    """Into the docs too, unless the figures go elsewhere."""
-    print(text := as_markdown(table))
-    if folder.resolve() == Path("figures/bench").resolve():
-        block = re.compile(rf"(<!-- bench: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        PAGE.write_text(block.sub(lambda found: found[1] + text + found[2], PAGE.read_text("utf-8")), "utf-8")
+    print(save("segments", results, results.groupby("log", sort=False).agg(**columns).reset_index(), folder))
 
 
 SUITES = {"tasks": tasks, "segments": segments} | {name: partial(tasks, names=[name]) for name in TASKS}

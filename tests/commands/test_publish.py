@@ -8,13 +8,20 @@ import pytest
 from paperkit import PaperkitError, store
 from paperkit.analysis.estimates import Interval
 from paperkit.analysis.verdicts import Claims
-from paperkit.commands.publish import _BLOCKS, _HEADLINE, _headlines, publish
+from paperkit.commands.publish import publish
 from paperkit.report.artifacts import Artifact
-from paperkit.report.findings import claims_by_log
+from paperkit.report.manifest import read_manifest
+from paperkit.report.quotes import Quotes
 from paperkit.study import Study
+from tests.benchmarks.saving import save
 
 ROOT = Path(__file__).parents[2]
-PAGE = "<!-- claims -->\n<!-- end -->\n\n<!-- results: game -->\nkept\n<!-- end -->\n"
+PAGE = """[A log](../figures/published/game-laptop/claims.md)
+
+<!-- verdicts() --><!-- end -->
+
+It holds on <!-- holds("a | b") --><!-- end --> logs, in <!-- minutes("0") --><!-- end --> minutes.
+"""
 
 
 @pytest.fixture
@@ -27,15 +34,18 @@ def clone(tmp_path, monkeypatch):
     return tmp_path
 
 
-def finish_claims(data, value):
+def finish_claims(data, value, *others):
     """As if notebook 06 alone had run."""
     claims, folder = Claims(), Study(data).folder
     with claims.test("player2vec", "4.1", "a | b") as claim:
         claim.above(0, Interval(value, value - 1, value + 1), "measure")
-    for name, table in (("claims", claims.table()), ("claims_values", claims.numbers())):
+    tables = {"claims": claims.table(), "claims_values": claims.numbers()} | dict.fromkeys(others, claims.table())
+    for name, table in tables.items():
         Artifact(folder, name, f"Data: {data}.", {"notebook": "06_claims"}).table(table, "Caption.")
     (folder / "notebooks").mkdir(exist_ok=True)
-    jupytext.write(jupytext.read("notebooks/06_claims.py"), folder / "notebooks/06_claims.ipynb", fmt="ipynb")
+    notebook = jupytext.read("notebooks/06_claims.py")
+    notebook.metadata["papermill"] = {"duration": 180.2}
+    jupytext.write(notebook, folder / "notebooks/06_claims.ipynb", fmt="ipynb")
 
 
 def test_each_log_replaces_its_own_column_and_leaves_the_rest(clone):
@@ -43,8 +53,34 @@ def test_each_log_replaces_its_own_column_and_leaves_the_rest(clone):
         finish_claims(data, value)
         publish(data)
     page = (clone / "docs/findings.md").read_text()
-    assert "| Claim | Needs | simulated | game |" in page and "-->\nkept\n<!--" in page
-    assert r"a \| b (player2vec §4.1) | above 0 | **holds**<br>5.000 (4.000 to 6.000) | **does not hold**<br>-5" in page
+    assert "| Claim | simulated | game |" in page and r"| a \| b | **holds** | **does not hold** |" in page
+    assert "-->1 of the 2<!--" in page and "-->3<!--" in page
+
+
+def test_only_scores_are_published_of_a_real_log_and_only_if_a_page_asks(clone):
+    finish_claims("simulated", 0)
+    publish("simulated")
+    for data in ("game.csv", "private.csv"):
+        finish_claims(data, 0, "player2vec_segments")
+    publish("game.csv")
+    with pytest.raises(PaperkitError, match="No page asks for private"):
+        publish("private.csv")
+    assert sorted(path.name for path in clone.glob("figures/published/*")) == ["game-laptop", "simulated-laptop"]
+    assert not list(clone.glob("figures/published/*/player2vec_segments*"))
+
+
+def test_a_result_that_a_notebook_no_longer_writes_goes_and_benchmarks_stay(clone):
+    published = clone / "figures/published"
+    for name, others in (("first", ["claims_old"]), ("second", [])):
+        for folder in (Study().folder, clone / "figures/bench"):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+        finish_claims("simulated", 0, *others)
+        save(name, rows := pd.DataFrame({"case": ["a"], "ratio": [2.0]}), rows, clone / "figures/bench")
+        publish("simulated")
+        assert len(list(published.glob("*/claims_old.*"))) == 3 * len(others)
+    assert list(read_manifest(published / "bench")) == ["first", "second"]
+    assert "-->2.000<!--" in Quotes(published).filled('<!-- bench_cell("first", "a", "Ratio") --><!-- end -->')
 
 
 def test_a_notebook_that_failed_or_has_changed_is_refused(clone):
@@ -52,19 +88,12 @@ def test_a_notebook_that_failed_or_has_changed_is_refused(clone):
     (Study().folder / "notebooks/03_player2vec.partial.ipynb").touch()
     with pytest.raises(PaperkitError, match=r"03_player2vec\.py has not run to its end"):
         publish("simulated")
-    assert (clone / "docs/findings.md").read_text() == PAGE
+    assert (clone / "docs/findings.md").read_text() == PAGE and not (clone / "figures/published").exists()
 
 
-def test_the_committed_pages_show_the_committed_findings():
-    findings = pd.read_csv(ROOT / "docs/findings.csv", dtype={"section": str})
-    assert claims_by_log(findings) in (ROOT / "docs/findings.md").read_text("utf-8")
-    assert claims_by_log(findings, _HEADLINE) in (ROOT / "README.md").read_text("utf-8")
-    own = pd.read_csv(ROOT / "figures/simulated-laptop/claims_values.csv")
-    pd.testing.assert_frame_equal(findings.loc[findings["data"] == "simulated", list(own)].infer_objects(), own)
-    assert set(_HEADLINE) <= set(own["claim"])
-
-
-def test_the_committed_pages_show_the_committed_tables():
-    pages = "".join(path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
-    for kind in _BLOCKS:
-        assert f"<!-- {kind}: simulated -->\n{_headlines(ROOT / 'figures/simulated-laptop', kind)}<!-- end" in pages
+@pytest.mark.parametrize(
+    "question", ['holds("No such claim")', 'minutes("9")', 'table("claims", "Nothing")', "other()"]
+)
+def test_a_question_with_no_answer_is_refused(question):
+    with pytest.raises(PaperkitError, match="do not answer"):
+        Quotes(ROOT / "figures/published").filled(f"<!-- {question} -->old<!-- end -->")

@@ -69,6 +69,7 @@ def assert_reproduced(folder, data="simulated"):
     assert {path.stem for path in study.glob("*.csv")} >= NUMBERED | {"claims"}
     assert "paper_accuracy" in pl.read_csv(study / "structformer_table2.csv").columns
     assert (study / "index.html").read_text().count("data:image/png") >= 15
+    assert ("Accuracy (published)" in (study / "index.html").read_text()) == (data == "simulated")
 
 
 def test_clone_reproduces(run, clone, save_log):
@@ -90,6 +91,7 @@ def test_conda(run, clone, tmp_path):
     run(clone, micromamba, "run", "--prefix", tmp_path / "conda", "make", "reproduce", "PROFILE=smoke")
     assert_reproduced(clone)
     assert not (clone / ".venv").exists()
+    assert run(clone, "git", "status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

@@ -1,21 +1,20 @@
-"""`make test-lab`: `make lab` in a new study, driven in Chromium. CHROMIUM names a browser that is not on the PATH."""
+"""`make test-lab`: `make lab` in a new study, driven in Chromium."""
 
 import json
 import os
-import shutil
 import subprocess
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from paperkit.cli import main
+from tests.browser import chromium
 from tests.processes import kill, wait_until
 
 NOTEBOOK = "03_player2vec"
-QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
 
 
 @pytest.fixture
@@ -54,13 +53,9 @@ def server(study, tmp_path):
 
 @pytest.fixture
 def page():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert chromium, "install Chromium, or name it in CHROMIUM"
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=list(QUIET))
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 1400, "height": 1000})
-        browser.close()
 
 
 def choose(page, menu, command):

@@ -78,3 +78,11 @@ def test_one_that_is_sent_once_counts_and_one_that_is_skipped_does_not(events):
     rows = events("aabbcc", country=["DE", None, "FR", None, "SE", None], os=list("xxyyzz"))
     log = pk.read_events(rows, skip_fields=["os"])
     assert (list(log.attributes()), log.names("category")) == (["country"], [])
+
+
+def test_a_frames_personal_columns_are_not_stored(read):
+    table = pd.DataFrame({"player": ["00", "01"], "country": ["DE", "FR"], "contact": ["a@b.org", "c@d.org"]})
+    for kinds, stored in (({}, ["player", "country"]), ({"contact": "category"}, list(table))):
+        log = read(LOG, attributes=table, kinds=kinds)
+        assert pl.read_parquet(log.description.attributes).columns == stored
+        assert log.attributes()["country"].dropna().tolist() == ["DE", "FR"]

@@ -42,7 +42,7 @@ def words():
         "make targets": set(re.search(r"^\.PHONY:(.*)", makefile, re.MULTILINE)[1].split()) - {"installed"},
         "make variables": set(re.findall(r"^export PK_(\w+)", makefile, re.MULTILINE)),
         "environment": set(re.findall(r'"(PAPERKIT_\w+)"', code)) - {"PAPERKIT_RANK0"},
-        "artifacts": set(read_manifest(ROOT / "figures/simulated-laptop")),
+        "artifacts": set(read_manifest(ROOT / "figures/published/simulated-laptop")),
     }
     return {kind: " ".join(sorted(names)) for kind, names in found.items()}
 

@@ -9,9 +9,10 @@ import pytest
 from paperkit.errors import require
 from paperkit.report import fonts
 from paperkit.report.artifacts import Artifact
+from paperkit.report.latex import as_latex
 from paperkit.report.manifest import read_manifest
 from paperkit.report.table_files import as_csv
-from paperkit.report.tables import as_latex, readable
+from paperkit.report.tables import Column, as_markdown, cells_of, chosen, columns_of, readable
 from paperkit.report.theme import card, shorten, wrap
 from paperkit.study import Study
 
@@ -67,7 +68,7 @@ def test_numbers_and_ordinary_ids_are_not_marked_as_text():
 
 
 def test_a_bracket_or_a_blank_line_does_not_end_a_latex_row():
-    latex = as_latex(pd.DataFrame({"event": ["[MASK]", "*a\n\nb"]}), "Events.", "events")
+    latex = as_latex([Column("Event", ["[MASK]", "*a\n\nb"])], "Events.", "events")
     assert "\n{[}MASK{]} \\\\\n{*}a b \\\\\n" in latex
 
 
@@ -88,7 +89,7 @@ def test_the_index_needs_no_other_file(study):
         (study.folder / "player2vec_fig1.png").unlink(missing_ok=True)  # as if moved into a manuscript
         with study.artifact(name) as artifact:
             artifact.figure(plt.figure(), pd.DataFrame({"x": [1]}), "Empty.")
-    (source,) = re.findall(r'src="([^"]*)"', (study.folder / "index.html").read_text())
+    (source,) = re.findall(r'<img src="([^"]*)"', (study.folder / "index.html").read_text())
     picture = base64.b64decode(source.removeprefix("data:image/png;base64,"))
     assert picture == (study.folder / "player2vec_fig2.png").read_bytes()
 
@@ -125,3 +126,20 @@ def test_a_users_pdf_beside_a_table_stays(tmp_path):
     (mine := tmp_path / "player2vec_table2.pdf").write_text("compiled from the .tex")
     Artifact(tmp_path, "player2vec_table2", "Data: none.", {}).table(pd.DataFrame({"model": ["a"]}), "Caption.")
     assert mine.exists()
+
+
+def test_the_papers_column_follows_ours_and_the_best_of_each_is_marked():
+    table = pd.DataFrame(
+        {"model": [*"abc"], "accuracy": [0.7001, 0.7004, -0.0001], "recall": 0.5, "val_loss": [2.0, 1, None]}
+    )
+    table = table.assign(accuracy_sd=0.01, paper_recall=0.1, paper_accuracy=[0.1, 0.2, 0.3])
+    assert as_markdown(
+        columns_of(cells_of(chosen(table, ["model", "accuracy", "val_loss", "absent"])))
+    ).splitlines() == [
+        "| Model | Accuracy ↑ | Accuracy (paper) | Val loss ↓ |",
+        "| --- | ---: | ---: | ---: |",
+        "| a | **0.700** ± 0.010 | 0.100 | 2.000 |",
+        "| b | **0.700** ± 0.010 | 0.200 | **1.000** |",
+        "| c | 0.000 ± 0.010 | **0.300** | – |",
+    ]
+    assert list(readable(table))[1:5] == ["Accuracy", "Accuracy (paper)", "Recall", "Recall (paper)"]

@@ -94,6 +94,11 @@ class Space:
         return cls(projections=projections, **store.read_json(folder / "space.json"))
 
 
+def without_items(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """The hashed items match one player with another, and are noise to a classifier or a mixture."""
+    return np.hstack([part for name, part in parts.items() if name != "items"])
+
+
 def _paired(viewer: Viewer, log: EventLog, held_out: pl.Series) -> tuple[dict[str, Pairs], np.ndarray]:
     """The views of players' two halves, and which of those players are held out."""
     # Halves of one session agree on its hour and its mood, so returning players are used alone if they are enough.

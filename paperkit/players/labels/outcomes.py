@@ -193,8 +193,7 @@ class Outcome:
             moment = start - self.horizon if start < moment + self.horizon and stop > moment else moment
         if moment + self.horizon == end or past_of(log, moment) >= 2 * self.horizon:
             return moment
-        stretched: datetime = pl.select(log.coverage.after(pl.lit(end), -self.horizon)).item()
-        return stretched
+        return log.coverage.earlier(end, self.horizon)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Outcome":

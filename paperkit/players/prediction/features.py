@@ -10,7 +10,7 @@ import polars as pl
 
 from paperkit.events.log import EventLog
 from paperkit.players.embedding.measures import ACTIVITY, COUNT, RECENCY, TENURE
-from paperkit.players.embedding.space import Space
+from paperkit.players.embedding.space import Space, without_items
 from paperkit.players.embedding.views import Viewer, pieces
 from paperkit.tokenizers.arrays import TokenArrays
 
@@ -58,5 +58,4 @@ def measured(
 
 
 def embedded(viewer: Viewer, space: Space, events: pl.DataFrame, tokens: TokenArrays) -> np.ndarray:
-    """Without the hashed items, which match one player with another, and are noise to a classifier."""
-    return np.hstack([part for name, part in space.parts(viewer.views(events, tokens)).items() if name != "items"])
+    return without_items(space.parts(viewer.views(events, tokens)))
