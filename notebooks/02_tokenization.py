@@ -213,7 +213,7 @@ with study.artifact("structformer_fig1", recipe) as artifact:
     caption = (
         "Structured tokenization of one session: its sparse features A, times the untrained weights W, give one token "
         f"an event, T. A has {k_cat} categorical features of {c} columns each, and {len(names) - k_cat} numerical ones."
-        + f" {len(drawn)} of them are drawn."
+        + f" {len(drawn)} features are drawn."
         * (len(drawn) < len(names))
     )
     artifact.figure(figure, matrices, caption)

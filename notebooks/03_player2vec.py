@@ -296,8 +296,9 @@ with study.artifact("player2vec_table2", recipe) as artifact:
     caption = (
         f"player2vec and three baselines, on the same {masked:,} masked tokens of validation players: mean ± sd over "
         f"{counted(len(recipe.seeds), 'seed')}. Value accuracy leaves out the names of events and fields. In the last "
-        f"fifth of training, held-out cross-entropy still fell by up to {scores['late_gain'].max():z.3f}. The paper's "
-        "values are for its own sizes and private data." + (f" Diverged: {', '.join(diverged)}." if diverged else "")
+        f"fifth of training, a size's mean held-out loss still fell by up to {scores['late_gain'].max():z.3f}. The "
+        "paper's values are for its own sizes and private data."
+        + (f" Diverged: {', '.join(diverged)}." if diverged else "")
     )
     shown = ["model", "size", "accuracy", "cross_entropy", "value_accuracy"]
     artifact.table(study.beside_paper(scores, "player2vec_table2"), caption, runs, columns=shown)

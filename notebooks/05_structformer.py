@@ -427,8 +427,8 @@ def results(task):
     scored = samples["player"][runs[task][-1].predictions()["samples"]]
     method = (
         f"Mean ± sd over {counted(len(recipe.seeds), 'seed')}, on {len(scored):,} sessions of "
-        f"{scored.nunique():,} validation players. In the last fifth of training, no model's held-out loss fell by "
-        f"more than {table['late_gain'].max():z.3f}."
+        f"{scored.nunique():,} validation players. In the last fifth of training, no model's mean held-out loss fell "
+        f"by more than {table['late_gain'].max():z.3f}."
     )
     for name, count in collapsed.items():
         method += f" {name} diverged or gave a single answer in {counted(count, 'seed')}."
@@ -459,7 +459,7 @@ with study.artifact("structformer_table3", recipe) as artifact:
     caption = (
         f"Predicting from one session whether its player has {', '.join(classes['multiclass'])} sessions "
         f"({shares(cuts['multiclass'])} of training samples).{merged} {method} {THEIRS} Its MLP rows are quoted as "
-        "printed, though their F1 exceeds both precision and recall; the columns may be permuted."
+        "printed, though their F1 exceeds both its precision and recall; the columns may be permuted."
     )
     artifact.table(study.beside_paper(table, "structformer_table3"), caption, runs["multiclass"], columns=SHOWN)
 

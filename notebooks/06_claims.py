@@ -267,7 +267,7 @@ for words, name, measure, threshold, what in (
     ("The event mean's clusters lie apart in the embedding itself", WITH_MEAN, "separation", 0.25, APART),
     ("The clusters match known segments", TRAINED, "personas", 0.05, RAND),
 ):
-    with claims.test(P2V, "4.2", words, is_ours=measure != "personas") as claim:
+    with claims.test(P2V, "4.2", words, is_ours=measure == "stability" or name != TRAINED) as claim:
         require(measure != "personas" or personas is not None, NO_PERSONAS)
         untrained = UNTRAINED if name == TRAINED else UNTRAINED_MEAN
         claim.above(threshold, judged(name)[measure], what + beside(measure, untrained, COUNTS))

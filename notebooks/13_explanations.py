@@ -242,7 +242,8 @@ with study.artifact("explanations_deletion", recipe) as artifact:
 # ## Calibration and uncertainty
 #
 # A model is calibrated if, of the sessions that it gives 70%, about 70% are of the higher class. Where the seeds
-# disagree, the model's own uncertainty is high; we check whether it is also more often wrong there.
+# disagree, the model's own uncertainty is high; we check whether it is also more often wrong there. Part of
+# that is only because seeds disagree most where the chance is near a half.
 
 # %% jupyter={"source_hidden": true}
 # Draw calibration and disagreement

@@ -98,8 +98,8 @@ with study.artifact("convergence_gains", text, structured) as artifact:
     require(rows, "The log has too few validation players to score any model.")
     caption = (
         "Validation cross-entropy with the profile's budget and with four times that: on masked tokens for player2vec, "
-        "and on engagement for the rest. Lower is better. One seed, with 95% intervals over players. Late gain is the "
-        "fall in the held-out loss over the last fifth of the shorter run."
+        "and on engagement for the rest. A lower loss is better. One seed, with 95% intervals over players. Late gain "
+        "is the fall in the held-out loss over the last fifth of the shorter run."
     )
     artifact.table(pd.DataFrame(rows), caption, runs)
 

@@ -1,4 +1,7 @@
-"""`make estimate`: how long `make reproduce` takes here, from each kind of its work on a sample (docs/long-runs.md)."""
+"""`make estimate`: how long `make reproduce` takes here, from each kind of its work on a sample (docs/long-runs.md).
+
+A larger log has a larger vocabulary than its sample, and grows more trees, so the estimate can be low.
+"""
 
 import math
 import os

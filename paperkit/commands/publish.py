@@ -10,7 +10,7 @@ import pandas as pd
 
 from paperkit import store
 from paperkit.commands.pairs import reconcile
-from paperkit.commands.reproduce import SERIES, find_notebooks
+from paperkit.commands.reproduce import REPEAT, SERIES, find_notebooks
 from paperkit.errors import PaperkitError, counted, listing
 from paperkit.report.index import REPORT, write_index
 from paperkit.report.manifest import read_manifest, write_manifest
@@ -32,7 +32,9 @@ def publish(data: str) -> None:
         raise PaperkitError(f"No page asks for {study.name}. Link to a file of {PUBLISHED}/{target.name}/ in the docs.")
     sources = {path: series for series in SERIES for path in find_notebooks(study.root, series=series)}
     ran = [path for path in sources if any(_copy(path, study).parent.glob(f"{path.stem}.*"))]
-    if not ran and not (study.is_simulated and benchmarks.is_dir()):
+    measured, earlier = read_manifest(benchmarks) if study.is_simulated else {}, read_manifest(published / "bench")
+    _check_no_row_is_lost(measured, earlier)
+    if not ran and not measured:
         raise PaperkitError(f"There is nothing to publish in {study.folder}. Run make reproduce first.")
     for path in ran:
         reconcile(path)  # its .ipynb is about to be replaced
@@ -43,12 +45,23 @@ def publish(data: str) -> None:
         for path, notebook in executed.items():
             jupytext.write(_tidy(notebook), path.with_suffix(".ipynb"), fmt="ipynb")
             reconcile(path)
-        if benchmarks.is_dir():
-            _replace(benchmarks, published / "bench", read_manifest(benchmarks), read_manifest(published / "bench"))
+        if measured:
+            _replace(benchmarks, published / "bench", measured, earlier)
     for path, text in pages.items():
         store.write_text(path, Quotes(published).filled(text))
     commits = {str(entry["commit"]) for folder in published.iterdir() for entry in read_manifest(folder).values()}
     print(f"{PUBLISHED} holds results of {counted(len(commits), 'commit')}: {listing(sorted(commits))}")
+
+
+def _check_no_row_is_lost(measured: dict[str, Any], earlier: dict[str, Any]) -> None:
+    """A benchmark's table is replaced whole, so that its rows are from one machine."""
+    for name in measured.keys() & earlier.keys():
+        now, then = ({row[0] for row in each[name]["cells"]["data"]} for each in (measured, earlier))
+        if lost := sorted(then - now):
+            raise PaperkitError(
+                f"The published benchmark {name} has rows that yours lacks: {listing(lost)}. Run those too, or take "
+                f"{name} out of {PUBLISHED}/bench/manifest.json."
+            )
 
 
 def _publish_study(study: Study, ran: list[Path], target: Path) -> None:
@@ -64,7 +77,8 @@ def _publish_study(study: Study, ran: list[Path], target: Path) -> None:
         write_index(target)
     path = target / "run_times.csv"
     seconds = pd.read_csv(path).set_index("notebook")["seconds"].to_dict() if path.exists() else {}
-    seconds |= {each.stem: round(jupytext.read(_copy(each, study)).metadata["papermill"]["duration"]) for each in ran}
+    about = {each.stem: jupytext.read(_copy(each, study)).metadata for each in ran}
+    seconds |= {name: round(each["papermill"]["duration"]) for name, each in about.items() if not each.get(REPEAT)}
     store.write_text(path, "notebook,seconds\n" + "".join(f"{name},{seconds[name]}\n" for name in sorted(seconds)))
 
 

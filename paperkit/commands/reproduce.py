@@ -21,6 +21,7 @@ from paperkit.runtime.workers import KEEP_FREED_MEMORY, seconds_between_redraws
 from paperkit.study import Study
 
 SERIES = {"reproduce": "0", "beyond": "1", "players": "2"}  # the first digit of their notebooks
+REPEAT = "is_repeat"  # in a copy's metadata. A repeat finds its runs in the store, so its time says nothing
 _PAPERS = ("player2vec", "structformer")
 _USES = {"reproduce": _PAPERS, "beyond": (*_PAPERS, "tasks"), "players": ("players",)}
 _LONG = ("03", "04", "05", "06")  # the notebooks that train the papers' models
@@ -95,8 +96,9 @@ def _execute(source: Path, folder: Path, parameters: dict[str, object]) -> bool:
     started = time.perf_counter()
     # Only a notebook that ran to its end has the plain name: a killed kernel leaves its output behind too.
     finished, partial = folder / f"{source.stem}.ipynb", folder / f"{source.stem}.partial.ipynb"
-    finished.unlink(missing_ok=True)
     notebook = jupytext.read(source)
+    notebook.metadata[REPEAT] = finished.exists() or partial.exists()
+    finished.unlink(missing_ok=True)
     notebook.metadata.pop("jupytext", None)
     notebook.metadata["kernelspec"] = _KERNEL  # an editor may have saved the name of one of its own
     jupytext.write(notebook, partial, fmt="ipynb")

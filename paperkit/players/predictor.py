@@ -56,6 +56,7 @@ class Predictor:
         """What each `field` of each `event` type adds to each `player`'s score, in the fine-tuned network.
 
         That network is one of the candidates. This costs some hundred times its prediction, so select the players.
+        Its measures of activity are held fixed, so this covers only what the events' contents add.
         """
         tuned = next((learner for learner in self._state.members.values() if isinstance(learner, Tuned)), None)
         if tuned is None:

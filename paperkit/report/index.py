@@ -11,6 +11,7 @@ from paperkit.report.page import as_shown, write_page
 from paperkit.report.tables import Column, columns_of
 
 REPORT = "players/report.html"
+_OURS = "Our controls"
 
 
 def write_index(folder: Path, published: Path | None = None) -> None:
@@ -33,7 +34,7 @@ def write_index(folder: Path, published: Path | None = None) -> None:
         source=(results.get("claims") or next(iter(results.values())))["source"],
         results=results,
         parts=parts,
-        verdicts=_verdicts(claims) if claims else None,
+        verdicts=_verdicts(claims) if "Source" in claims else None,  # an older study does not tell our controls apart
         is_compared=bool(earlier.keys() & results.keys()),
         published=published and _link(published / "index.html", folder),
         report=_link(folder / REPORT, folder),
@@ -49,7 +50,7 @@ def _beside(ours: list[Column], theirs: list[Column]) -> list[Column]:
     """With the published values of the table's first score, or of its verdicts. Rows match by their first cell."""
     titles = {column.title: column for column in theirs}
     place = next((place for place, each in enumerate(ours) if each.arrow or each.title == "Verdict"), None)
-    if place is None or (title := ours[place].title) not in titles:
+    if place is None or (title := ours[place].title) not in titles or ours[0].title != theirs[0].title:
         return ours
     by_row = dict(zip(_keys(theirs[0].cells), titles[title].cells, strict=True))
     twin = Column(f"{title} (published)", [by_row.get(key, "–") for key in _keys(ours[0].cells)])
@@ -64,15 +65,14 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
 
 def _verdicts(claims: dict[str, list[str]]) -> dict[str, Any]:
     """The tally by whose claim it is, the papers' own that fail, and how many differ from the published ones."""
-    sources = claims.get("Source") or claims.get("Paper", [])  # an older study does not tell our controls apart
-    whose = ["Our controls" if source.startswith(CONTROL) else source.partition(" §")[0] for source in sources]
-    rows = list(zip(claims.get("Claim", ()), whose, claims.get("Verdict", ()), strict=False))
+    whose = [_OURS if source.startswith(CONTROL) else source.partition(" §")[0] for source in claims["Source"]]
+    rows = list(zip(claims["Claim"], whose, claims["Verdict"], strict=True))
     counts = Counter((owner, verdict) for _, owner, verdict in rows)
-    owners = sorted(dict.fromkeys(whose), key=lambda owner: owner == "Our controls")
-    pairs = zip(claims.get("Verdict", ()), claims.get("Verdict (published)", ()), strict=False)
+    owners = sorted(dict.fromkeys(whose), key=lambda owner: owner == _OURS)
+    pairs = zip(claims["Verdict"], claims.get("Verdict (published)", ()), strict=False)
     return {
         "tally": {owner: [counts[owner, verdict] for verdict in VERDICTS] for owner in owners},
-        "theirs": [sum(counts[owner, verdict] for owner in owners if owner != "Our controls") for verdict in VERDICTS],
-        "failed": [claim for claim, owner, verdict in rows if verdict == FAILS and owner != "Our controls"],
-        "agreeing": [ours == theirs for ours, theirs in pairs],
+        "theirs": [sum(counts[owner, verdict] for owner in owners if owner != _OURS) for verdict in VERDICTS],
+        "failed": [claim for claim, owner, verdict in rows if verdict == FAILS and owner != _OURS],
+        "agreeing": [ours == theirs for ours, theirs in pairs if theirs != "–"],
     }

@@ -101,7 +101,8 @@ def _title_lines(column: Column) -> list[str]:
     """Wrapped to the width of the cells, or of its longest word. An arrow stays with its word."""
     words = re.sub(" (?=[↑↓])", "\N{NO-BREAK SPACE}", column.heading)
     width = max(min(max(map(len, words.split(" "))), 20), min(max(map(len, column.cells), default=0), 14), 8)
-    return textwrap.wrap(words, width, break_on_hyphens=False)
+    tries = (textwrap.wrap(words, most, break_on_hyphens=False) for most in range(width, 0, -1))
+    return next(lines for lines in tries if max(map(_ems, lines)) <= 20)
 
 
 def _widest(column: Column) -> float:
@@ -123,7 +124,7 @@ def _ems(text: str) -> float:
 
     def width(character: str) -> float:
         if not character.isascii() and character not in _ESCAPES and not character.isspace():
-            return 1.0 if unicodedata.name(character, "").startswith("LATIN") else 4.7  # its code may stand for it
+            return 1.0 if character.isalpha() and ord(character) < 256 else 4.7  # its code may stand for it
         usual = 0.78 if character.isupper() else 0.5 if character.isdigit() else 0.53
         return next((ems for characters, ems in _WIDTHS.items() if character in characters), usual)
 

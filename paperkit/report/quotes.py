@@ -17,7 +17,7 @@ from paperkit.errors import PaperkitError
 from paperkit.report.manifest import read_manifest
 from paperkit.report.tables import Column, as_markdown, columns_of, escape_markdown, legend
 
-QUOTE = re.compile(r"(<!-- (\w+\([^\n]*?\)) -->)(.*?)(<!-- end -->)", re.DOTALL)
+QUOTE = re.compile(r"(<!-- (\w+\([^\n]*?\)) -->)((?:(?!<!--).)*)(<!-- end -->)?", re.DOTALL)
 _QUESTIONS = ("table", "cell", "bench", "bench_cell", "minutes", "verdicts", "tally", "holds", "measured")
 _MARKS = {HOLDS: "**holds**", FAILS: "**does not hold**", OPEN: "inconclusive", UNTESTED: "–"}
 
@@ -30,6 +30,8 @@ class Quotes:
         names = {name: getattr(self, name) for name in _QUESTIONS}
 
         def answer(found: re.Match[str]) -> str:
+            if not found[4]:
+                raise PaperkitError(f"In the docs, {found[1]} has no <!-- end --> after it.")
             try:
                 text = str(SandboxedEnvironment().compile_expression(found[2])(**names))
             except (LookupError, OSError, TemplateError, TypeError) as error:

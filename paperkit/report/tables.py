@@ -82,7 +82,7 @@ def percent(share: float) -> str:
 def chosen(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Those of these columns that the table has, with their spreads and the paper's values. All, if none is named."""
     spelt = (whose + name + end for name in names for whose in ("", PAPER) for end in ("", "_sd", "_low", "_high"))
-    return table[[name for name in spelt if name in table]] if names else table
+    return table[[name for name in dict.fromkeys(spelt) if name in table]] if names else table
 
 
 def readable(table: pd.DataFrame, shares: Collection[str] = ()) -> pd.DataFrame:

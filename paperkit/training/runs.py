@@ -41,7 +41,10 @@ class Run:
         return load_file(self.folder / _PREDICTIONS[split])
 
     def model(self) -> Any:
-        """The trained network, on the best device and in evaluation mode. For trees, a `lightgbm.Booster`."""
+        """The trained network, on the best device and in evaluation mode. For trees, a `lightgbm.Booster`.
+
+        On macOS, load trees in a process that has not imported torch.
+        """
         shape, objective = self.spec.model, self.spec.objective
         if self.spec.has_own_format:
             return shape.load(self.folder)

@@ -51,7 +51,10 @@ def fills_a_device(spec: RunSpec) -> bool:
 
 
 def data_parallel(specs: list[RunSpec], world_size: int) -> list[int]:
-    """The places of the runs that all ranks share: those that fill a device, and would leave half the ranks idle."""
+    """The places of the runs that all ranks share: those that fill a device, and would leave half the ranks idle.
+
+    More ranks than a step has samples gain nothing. player2vec has 16.
+    """
     large = sorted((place for place, spec in enumerate(specs) if fills_a_device(spec)), key=lambda p: cost(specs[p]))
     left = len(large) % world_size
     return large[len(large) - left :] if 2 * left <= world_size else []

@@ -27,7 +27,7 @@ from paperkit.training.task import Batch
 from tests.reference import longformer as plain
 from tests.reference.structformer import PaddedStructformer
 
-VOCABULARY = 13_500
+VOCABULARY = 13_500  # inferred: with it, the three sizes have about the printed numbers of parameters
 FEATURES = Features(rows=81_920, slots=(1,) * 13, numbers=4)  # the paper's m = 420, and its tables' size
 SESSIONS, MEAN_EVENTS, BUCKETS = 128, 40, 8
 PLAYERS, STOCK_PLAYERS_TOGETHER = 32, 4

@@ -32,7 +32,10 @@ _RETURN_FLOAT = ("softmax", "sum")
 
 
 class Counting(TorchDispatchMode):
-    """Forward and backward, and copies to the device. Views, allocations and work on the host launch nothing."""
+    """Forward and backward, and copies to the device. Views, allocations and work on the host launch nothing.
+
+    A `foreach` operator counts once, though it can launch several kernels.
+    """
 
     def __init__(self):
         super().__init__()

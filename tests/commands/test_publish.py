@@ -97,3 +97,23 @@ def test_a_notebook_that_failed_or_has_changed_is_refused(clone):
 def test_a_question_with_no_answer_is_refused(question):
     with pytest.raises(PaperkitError, match="do not answer"):
         Quotes(ROOT / "figures/published").filled(f"<!-- {question} -->old<!-- end -->")
+
+
+def test_a_quote_with_no_end_is_refused_and_swallows_nothing():
+    with pytest.raises(PaperkitError, match="has no <!-- end -->"):
+        Quotes(ROOT / "figures/published").filled("<!-- tally() --> Prose. <!-- tally() --><!-- end -->")
+
+
+def test_a_repeat_keeps_the_first_time_and_part_of_a_benchmark_is_refused(clone):
+    (bench := clone / "figures/bench").mkdir(parents=True)
+    save("speed", rows := pd.DataFrame({"case": ["a", "b"]}), rows, bench)
+    finish_claims("simulated", 0)
+    publish("simulated")
+    notebook = jupytext.read(path := Study().folder / "notebooks/06_claims.ipynb")
+    notebook.metadata |= {"papermill": {"duration": 5}, "is_repeat": True}
+    jupytext.write(notebook, path, fmt="ipynb")
+    publish("simulated")
+    assert "-->3<!--" in (clone / "docs/findings.md").read_text()
+    save("speed", rows[:1], rows[:1], bench)
+    with pytest.raises(PaperkitError, match="rows that yours lacks: 'b'"):
+        publish("simulated")

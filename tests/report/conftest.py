@@ -12,7 +12,16 @@ from paperkit.report.page import Page
 from paperkit.report.tables import columns_of
 from tests.test_notebooks import COMMITTED
 
-NAMES = ["关卡开始", "уровень_пройден", "Zażółć «ðø» λ≥1 🏆", "-3 & 50% #$_^~\\{}<b>", "[MASK]", "W" * 70, "a\x07b “c”"]
+NAMES = [
+    "チュートリアルステージクリア",
+    "завершение_обучения",
+    "Zażółć «ðø» λ≥1 🏆",
+    "-3 & 50% #$_^~\\{}<b>",
+    "[MASK]",
+    "W" * 70,
+    "a\x07b “c”",
+]
+NAMES += ["bắt_đầu_trò_chơi"]
 
 
 @pytest.fixture(scope="session")

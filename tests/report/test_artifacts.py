@@ -134,7 +134,7 @@ def test_the_papers_column_follows_ours_and_the_best_of_each_is_marked():
     )
     table = table.assign(accuracy_sd=0.01, paper_recall=0.1, paper_accuracy=[0.1, 0.2, 0.3])
     assert as_markdown(
-        columns_of(cells_of(chosen(table, ["model", "accuracy", "val_loss", "absent"])))
+        columns_of(cells_of(chosen(table, ["model", "accuracy", "accuracy_sd", "val_loss", "absent"])))
     ).splitlines() == [
         "| Model | Accuracy ↑ | Accuracy (paper) | Val loss ↓ |",
         "| --- | ---: | ---: | ---: |",

@@ -65,3 +65,9 @@ def test_results_come_in_their_papers_order_and_others_last(tmp_path):
 def test_the_contents_name_exactly_the_published_results():
     listed = [f"{part}_{key}".rstrip("_") for part, about in CONTENTS.items() for key in about["results"]]
     assert listed == list(read_manifest(COMMITTED))
+
+
+def test_an_earlier_releases_claims_are_shown_with_no_tally(tmp_path):
+    save(tmp_path / "published", "claims", verdicts(5, 5, 0, -5)[["claim", "source", "verdict"]])
+    save(tmp_path, "claims", verdicts(5, 5, 0, -5).drop(columns="source"), tmp_path / "published")
+    assert "There is no tally" in (text := text_of(tmp_path)) and "Verdict (published)" not in text and "Third" in text
