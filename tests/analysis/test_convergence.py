@@ -6,7 +6,7 @@ import pytest
 from paperkit.analysis.estimates import Interval
 from paperkit.analysis.metrics import late_gain
 from paperkit.analysis.verdicts import Claims
-from paperkit.report.findings import claims_by_log, record_findings
+from paperkit.report.quotes import Quotes
 
 
 def run(*tune, name="model", final=0.5):
@@ -38,15 +38,17 @@ def test_late_gain_is_the_fall_of_the_lowest_loss_in_the_last_fifth(runs, expect
 def test_a_verdict_is_marked_if_a_run_still_fell_by_more_than_the_gap(tmp_path):
     claims = Claims()
     for words, fall in (("falling", 0.15), ("flat", 0.05)):
-        with claims.test("paper", "1", words) as claim:
+        with claims.test("paper", "1", words, is_ours=words == "flat") as claim:
             claim.above(0, Interval(2, 1, 3), "measure")
             claim.compares([TREES], [run(0.5 + fall, 0.5, 0.5, name="net")])
     falling, flat = claims.table()["measured"]
     assert "net fell by 0.1500" in falling and "differ by 0.1000" in falling and "improving" not in flat
 
-    claims.table().to_csv(tmp_path / "claims.csv", index=False)
-    claims.numbers().to_csv(tmp_path / "claims_values.csv", index=False)
-    for data in ("first", "second"):  # the first is then read back from the file
-        findings = record_findings(tmp_path / "findings.csv", data, tmp_path, "")
-    page = claims_by_log(findings, ("falling", "flat"))
-    assert "| falling | **holds** † | **holds** † |\n| flat | **holds** | **holds** |" in page
+    for data in ("first", "second"):
+        (folder := tmp_path / f"{data}-laptop").mkdir()
+        claims.table().to_csv(folder / "claims.csv", index=False)
+        claims.numbers().to_csv(folder / "claims_values.csv", index=False)
+    quotes = Quotes(tmp_path)
+    assert "| falling | **holds** † | **holds** † |\n| flat ‡ | **holds** | **holds** |" in quotes.verdicts()
+    assert "| second | 1 | 0 | 0 | 0 |" in quotes.tally()
+    assert (quotes.holds("flat"), quotes.measured("flat")) == ("all 2", "2.00")
