@@ -67,8 +67,9 @@ def _layout(columns: list[Column]) -> tuple[list[str], int]:
             width = max((max(len(value) / 2, 0.4 * len(spread)) for value, spread, _ in column.parts), default=0)
         else:
             kind, width = ("prose", 9) if longest > 50 else ("text", 6) if longest > 14 else ("", longest / 2)
+        is_numbered = column.is_numeric and column is columns[0]
         whose = column.title.removeprefix(column.measure).strip(" ()")
-        classes.append(" ".join(filter(None, (kind, whose, "long" * (word > 14)))))
+        classes.append(" ".join(filter(None, (kind, whose, "long" * (word > 14), "numbered" * is_numbered))))
         needed += max(width, 6 if word > 14 else 0.53 * word) + 0.6
     return classes, next((width for width in _WIDTHS if width >= needed), _WIDTHS[-1])
 
