@@ -7,7 +7,7 @@ import math
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from paperkit.report.tables import Column
 
@@ -86,11 +86,16 @@ def _tabulars(columns: Sequence[Column], size: int) -> Iterator[list[str]]:
 def _cells(column: Column, width: float, size: int) -> Iterator[tuple[str, int]]:
     """Each cell, and about how many lines it takes."""
     for cell, (value, spread, is_best) in zip(column.cells, column.parts, strict=True):
-        if _ems(cell) > width + 1e-6:
+        if not column.is_numeric and _ems(cell) > width + 1e-6:
             box = rf"\parbox[t]{{{width * _EM[size]:.0f}pt}}{{\raggedright {_escape(cell, width)}\strut}}"
             yield box, math.ceil(1.1 * _ems(cell) / width)
         else:
-            yield (rf"\textbf{{{_escape(value)}}} {_escape(spread)}".strip() if is_best else _escape(cell)), 1
+            yield (rf"\textbf{{{_escape(value)}}}" if is_best else _escape(value)) + _spread(spread, _escape), 1
+
+
+def _spread(spread: str, spell: Callable[[str], str] = str) -> str:
+    """As it follows its value. With spaces around each ±, the papers' widest tables would not fit."""
+    return spell(spread.replace(" ", "")) if spread.startswith("±") else f" {spell(spread)}".rstrip()
 
 
 def _row(cells: Sequence[str]) -> str:
@@ -107,7 +112,9 @@ def _title_lines(column: Column) -> list[str]:
 
 def _widest(column: Column) -> float:
     bold = 0.4 * bool(column.arrow)
-    return max([*(_ems(cell) + bold for cell in column.cells), *map(_ems, _title_lines(column))])
+    return max(
+        [*(_ems(value + _spread(spread)) + bold for value, spread, _ in column.parts), *map(_ems, _title_lines(column))]
+    )
 
 
 def _narrowest(column: Column) -> float:

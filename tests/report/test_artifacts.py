@@ -15,6 +15,7 @@ from paperkit.report.table_files import as_csv
 from paperkit.report.tables import Column, as_markdown, cells_of, chosen, columns_of, readable
 from paperkit.report.theme import card, shorten, wrap
 from paperkit.study import Study
+from tests.test_notebooks import COMMITTED, NUMBERED
 
 HOSTILE = "<script>a|b & 50% $x_^$</script>"
 
@@ -143,3 +144,11 @@ def test_the_papers_column_follows_ours_and_the_best_of_each_is_marked():
         "| c | 0.000 ± 0.010 | **0.300** | – |",
     ]
     assert list(readable(table))[1:5] == ["Accuracy", "Accuracy (paper)", "Recall", "Recall (paper)"]
+
+
+def test_each_of_the_papers_tables_is_one_float():
+    tables = {name: entry for name, entry in read_manifest(COMMITTED).items() if name in NUMBERED and "cells" in entry}
+    floats = [
+        as_latex(columns_of(entry["cells"]), "", name).count(r"\begin{tabular}") for name, entry in tables.items()
+    ]
+    assert floats == [1] * 6
