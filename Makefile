@@ -58,7 +58,7 @@ help:
 ifneq ($(CLONE),)
 	@echo ""
 	@echo "make test          lint, types, unit tests, and every notebook at the smoke profile"
-	@echo "make test-slow     kills, torchrun, odd logs through every notebook, the claims' controls, Chromium and pdfLaTeX; ONLY= picks"
+	@echo "make test-slow     kills, torchrun, odd logs through every notebook, the claims' controls, tiny benchmarks, Chromium and pdfLaTeX; ONLY= picks"
 	@echo "make test-faults   kill paperkit fit and make reproduce at 20 moments each, and compare the reruns"
 	@echo "make test-install  install the last commit in each documented way, and use it; ONLY= picks ways"
 	@echo "make test-lab      drive JupyterLab in Chromium, and run each notebook alone and its cells again"
