@@ -27,6 +27,7 @@ from paperkit.papers.structformer import TASKS, BehaviorStructformer
 from paperkit.readers.public import is_public
 from paperkit.report.artifacts import Artifact
 from paperkit.report.comparison import side_by_side
+from paperkit.report.manifest import PUBLISHED_SUFFIX
 from paperkit.report.tables import PAPER, escape_markdown
 from paperkit.report.theme import use_theme
 from paperkit.training.runs import Run
@@ -158,7 +159,7 @@ class Study:
     @property
     def _published(self) -> Path | None:
         """Only the simulated game is the same for everyone."""
-        return self._shipped(f"{PUBLISHED}/{SIMULATED}-laptop") if self.is_simulated else None
+        return self._shipped(f"{PUBLISHED}/{SIMULATED}{PUBLISHED_SUFFIX}") if self.is_simulated else None
 
     def _under(self, profile: Profile, logs: dict[str, EventLog]) -> Self:
         study = copy(self)

@@ -13,7 +13,7 @@ from paperkit.commands.pairs import reconcile
 from paperkit.commands.reproduce import REPEAT, SERIES, find_notebooks
 from paperkit.errors import PaperkitError, counted, listing
 from paperkit.report.index import REPORT, write_index
-from paperkit.report.manifest import read_manifest, write_manifest
+from paperkit.report.manifest import PUBLISHED_SUFFIX, read_manifest, write_manifest
 from paperkit.report.quotes import Quotes
 from paperkit.study import PUBLISHED, Study
 
@@ -25,7 +25,7 @@ def publish(data: str) -> None:
     """The notebooks that have run, and the benchmarks. What has not run keeps its earlier results."""
     study = Study(data)
     published, benchmarks = study.root / PUBLISHED, study.folder.with_name("bench")
-    target = published / f"{study.name}-laptop"
+    target = published / (study.name + PUBLISHED_SUFFIX)
     paths = (study.root / "README.md", *study.root.glob("docs/*.md"))
     pages = {path: path.read_text("utf-8") for path in paths if path.exists()}
     if not study.is_simulated and not any(f"{PUBLISHED}/{target.name}/" in text for text in pages.values()):

@@ -9,6 +9,7 @@ from typing import Any
 from paperkit import store
 
 CONTENTS = tomllib.loads(Path(__file__).with_name("contents.toml").read_text("utf-8"))
+PUBLISHED_SUFFIX = "-laptop"  # of a published study's folder: only the default profile is published
 
 
 def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:

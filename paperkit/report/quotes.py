@@ -14,7 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from paperkit.analysis.verdicts import CONTROL, FAILS, HOLDS, OPEN, UNTESTED, VERDICTS
 from paperkit.errors import PaperkitError
-from paperkit.report.manifest import read_manifest
+from paperkit.report.manifest import PUBLISHED_SUFFIX, read_manifest
 from paperkit.report.tables import Column, as_markdown, columns_of, escape_markdown, legend
 
 QUOTE = re.compile(r"(<!-- (\w+\([^\n]*?\)) -->)((?:(?!<!--).)*)(<!-- end -->)?", re.DOTALL)
@@ -42,7 +42,7 @@ class Quotes:
 
     def table(self, name: str, *titles: str, data: str = "simulated") -> str:
         """With its caption. `titles` choose among the columns after the first."""
-        entry = read_manifest(self.folder / f"{data}-laptop")[name]
+        entry = read_manifest(self._study(data))[name]
         first, *rest = columns_of(entry["cells"])
         if absent := {*titles} - {column.measure for column in rest}:
             raise KeyError(*absent)
@@ -51,18 +51,17 @@ class Quotes:
 
     def cell(self, name: str, row: str, title: str, data: str = "simulated") -> str:
         """Without its spread."""
-        columns = columns_of(read_manifest(self.folder / f"{data}-laptop")[name]["cells"])
-        return _value(columns, row, title)
+        return _value(_columns(self._study(data), name), row, title)
 
     def bench(self, name: str) -> str:
-        return as_markdown(columns_of(read_manifest(self.folder / "bench")[name]["cells"]))
+        return as_markdown(_columns(self.folder / "bench", name))
 
     def bench_cell(self, name: str, row: str, title: str) -> str:
-        return _value(columns_of(read_manifest(self.folder / "bench")[name]["cells"]), row, title)
+        return _value(_columns(self.folder / "bench", name), row, title)
 
     def minutes(self, start: str, data: str = "simulated") -> str:
         """Of the notebooks whose names start so."""
-        times = pd.read_csv(self.folder / f"{data}-laptop/run_times.csv")
+        times = pd.read_csv(self._study(data) / "run_times.csv")
         return f"{max(1, times['seconds'].groupby(times['notebook'].str[: len(start)]).sum().loc[start] / 60):.0f}"
 
     def verdicts(self) -> str:
@@ -94,21 +93,28 @@ class Quotes:
         values = self._tested(claim)["value"]
         return " to ".join(dict.fromkeys(f"{value:z.2f}" for value in (values.min(), values.max())))
 
+    def _study(self, data: str) -> Path:
+        return self.folder / (data + PUBLISHED_SUFFIX)
+
     def _tested(self, claim: str) -> pd.DataFrame:
         return self._claims[self._claims["verdict"] != UNTESTED].set_index("claim").loc[[claim]]
 
     @cached_property
     def _logs(self) -> list[str]:
-        names = (path.parent.name.removesuffix("-laptop") for path in self.folder.glob("*-laptop/claims.csv"))
+        names = (path.parent.name.removesuffix(PUBLISHED_SUFFIX) for path in self.folder.glob("*/claims.csv"))
         return sorted(names, key=lambda name: (name != "simulated", name))
 
     @cached_property
     def _claims(self) -> pd.DataFrame:
         def read(log: str) -> pd.DataFrame:
-            words, numbers = (pd.read_csv(self.folder / f"{log}-laptop/{n}.csv") for n in ("claims", "claims_values"))
+            words, numbers = (pd.read_csv(self._study(log) / f"{name}.csv") for name in ("claims", "claims_values"))
             return numbers.merge(words[["claim", "source"]]).assign(data=log)
 
         return pd.concat(map(read, self._logs), ignore_index=True)
+
+
+def _columns(folder: Path, name: str) -> list[Column]:
+    return columns_of(read_manifest(folder)[name]["cells"])
 
 
 def _value(columns: list[Column], row: str, title: str) -> str:
