@@ -10,6 +10,7 @@ from paperkit.analysis import baselines
 from paperkit.events import partitions
 from paperkit.papers.profiles import SMOKE
 from paperkit.readers import profiling
+from paperkit.readers.keys import first_values
 from paperkit.tokenizers import aggregates, datasets
 
 
@@ -88,3 +89,14 @@ def test_token_baselines_do_not_depend_on_their_pieces(documents, monkeypatch):
     whole = baselines.token_baselines(documents, SMOKE.player2vec.objective)
     monkeypatch.setattr(baselines, "_TOKENS_TOGETHER", 900)
     assert baselines.token_baselines(documents, SMOKE.player2vec.objective).equals(whole)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_first_values_are_those_of_a_sort_of_every_row(descending):
+    rng = np.random.default_rng(0)
+    drawn = {name: rng.integers(most, size=900) for name, most in {"player": 300, "time": 4, "a": 3, "b": 9}.items()}
+    rows = pl.DataFrame(drawn).with_columns(pl.col("time", "a", "b").replace(0, None), row=rng.permutation(900))
+    ordered = pl.col("a", "b").sort_by("time", "row", descending=descending, nulls_last=True)
+    expected = rows.group_by("player").agg(ordered.drop_nulls().first())
+    assert expected["a"].has_nulls()
+    assert_frame_equal(first_values(rows.lazy(), "player", ["a", "b"], descending), expected, check_row_order=False)

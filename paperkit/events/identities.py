@@ -3,6 +3,7 @@
 import polars as pl
 
 from paperkit.errors import counted
+from paperkit.readers.keys import first_values
 from paperkit.readers.names import ALIASES, ANONYMOUS, LINKS, OTHER_IDS, PERSON
 from paperkit.readers.read_report import ReadReport
 
@@ -43,10 +44,11 @@ def link_players(rows: pl.LazyFrame, read_report: ReadReport) -> pl.LazyFrame:
         rows, count = _hand_over(rows, gives, takes=pl.when(~_PLAYER.is_in(users.implode())).then(_PLAYER))
         moved += count
     for name in _columns(rows, PERSON):
-        latest = rows.drop_nulls([name, "player"]).group_by(name).agg(_PLAYER.sort_by("time", "row").last()).collect()
+        linked = rows.drop_nulls([name, "player"])
+        latest = first_values(linked, name, ["player"], descending=True)
         # By id, since a person's earlier rows can be from before the tool merged them.
-        pairs = rows.drop_nulls([name, "player"]).group_by("player").agg(pl.col(name).sort_by("time", "row").last())
-        renamed = pairs.collect().join(latest.rename({"player": _OWNER}), on=name).filter(pl.col(_OWNER) != _PLAYER)
+        pairs = first_values(linked, "player", [name], descending=True)
+        renamed = pairs.join(latest.rename({"player": _OWNER}), on=name).filter(pl.col(_OWNER) != _PLAYER)
         moved += int(rows.select(_PLAYER.is_in(renamed["player"].implode()).sum()).collect().item())
         rows = rows.with_columns(_PLAYER.replace(renamed["player"], renamed[_OWNER]))
     if moved:

@@ -12,7 +12,7 @@ from paperkit.readers.cells import normalised_text
 from paperkit.readers.containers.tables import Table, TableReader
 from paperkit.readers.description import Description
 from paperkit.readers.fields import MODELLED, PERSONAL, Field
-from paperkit.readers.keys import player_ids
+from paperkit.readers.keys import first_values, player_ids
 from paperkit.readers.names import KEYS, USUAL, matches, words
 from paperkit.readers.personal import personal_detail
 from paperkit.readers.read_report import ReadReport
@@ -99,8 +99,8 @@ def set_aside(
     changing = {name for name in modelled if _changes(rows, name)}
     names = [field.column for field in alike if field.column not in changing]
     texts = rows.select("player", "time", "row", *(normalised_text(pl.col(n), schema[n]).alias(n) for n in names))
-    first = texts.group_by("player").agg(pl.col(names).sort_by("time", "row", nulls_last=True).drop_nulls().first())
-    (first.collect() if names else pl.DataFrame(schema={"player": pl.String})).write_parquet(folder / ATTRIBUTES)
+    first = first_values(texts, "player", names) if names else pl.DataFrame(schema={"player": pl.String})
+    first.write_parquet(folder / ATTRIBUTES)
     aside = {field.column for field in fields if field.kind in MODELLED} & {*names, *given} - described.asked_for
     return [replace(field, kind="ignore", reason=_REASON) if field.column in aside else field for field in fields]
 

@@ -117,3 +117,16 @@ def unwrapped(table: Table, column: str) -> pl.Expr:
     if table.rows.select((is_list & (items.list.len() > 1)).any()).collect().item():
         return cell
     return pl.when(is_list).then(items.list.first()).otherwise(as_text(cell, dtype))
+
+
+def first_values(rows: pl.LazyFrame, key: str, names: list[str], descending: bool = False) -> pl.DataFrame:
+    """For each `key`, each column's first filled value by `time` and `row`. Rows with no time count last.
+
+    A sort within groups would hold the whole log, so one pass finds the times, and only their rows are sorted.
+    """
+    when = (pl.when(pl.col(name).is_not_null()).then("time").alias(name) for name in names)
+    ends = rows.select(key, *when).group_by(key).agg(pl.all().max() if descending else pl.all().min()).collect()
+    wanted = pl.concat(ends.select(key, time=name) for name in names).lazy()
+    found = rows.select(key, "time", "row", *names).join(wanted, on=[key, "time"], how="semi", nulls_equal=True)
+    ordered = found.collect().sort("time", "row", descending=descending, nulls_last=True)
+    return ends.select(key).join(ordered.group_by(key).agg(pl.col(names).drop_nulls().first()), on=key, how="left")
