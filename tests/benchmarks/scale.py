@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 
 import paperkit as pk
+from paperkit.errors import counted
 from paperkit.events.simulator.writing import simulated_description
 from paperkit.papers import structformer
 from paperkit.papers.profiles import LAPTOP
@@ -38,7 +39,9 @@ def scale(folder, logs):
 def _table(rows):
     def spelt(stages):
         costs = {row.stage: f"{row.seconds:,.0f} s, {row.gb:.1f} GB" for row in stages.itertuples()}
-        whole = {"Together": f"{stages['seconds'].sum() / 60:.0f} minutes", "Peak": f"{stages['gb'].max():.1f} GB"}
+        whole = {"Together": counted(round(stages["seconds"].sum() / 60), "minute")}
+        peaks = {"Peak": "gb", "Without mapped files": "private_gb"}
+        whole |= {title: f"{stages[column].max():.1f} GB" for title, column in peaks.items()}
         return {"events": stages["events"].iloc[0], **costs, **whole}
 
     names = {str(size): f"{size:,} players" for size in SIZES}
