@@ -63,8 +63,9 @@ def _stages(name, work):
         print(name, "{stage}: {seconds:.0f} s, {gb:.2f} GB, {private_gb:.2f} private".format(**rows[-1]), flush=True)
         shutil.rmtree(home / "cache/tokens", ignore_errors=True)  # to spare the disk
     players = pl.read_parquet(next(home.glob("cache/logs/*/players.parquet")))
-    embedded = pl.read_parquet(vectors, columns=["player"])["player"].cast(pl.String)  # the store's ids are text
-    assert embedded.sort().equals(players["player"].sort()), "every player has one embedding"
+    embedded = pl.read_parquet(vectors, columns=["player"])["player"]
+    expected = players["player"].cast(embedded.dtype).sort()  # the store's ids are text
+    assert embedded.equals(expected), "every player has one embedding, in order"
     sizes = {"players": players.height, "sessions": players["sessions"].sum(), "events": players["events"].sum()}
     return [{"log": name, **sizes, **row} for row in rows]
 
