@@ -80,7 +80,11 @@ class Schema:
             settings |= self._zone()
         else:
             settings.pop("local_epochs", None)
-        settings["skip_fields"] = self._left_out(self.columns, Description().updated(given))
+        first, now = Description(**self.described), Description().updated(given)
+        skipped = self._left_out(self.columns, now)
+        if (now.fields, now.kinds) == (first.fields, first.kinds):  # to restate those would read a stored log again
+            skipped = [name for name in first.skip_fields if name in skipped]
+        settings["skip_fields"] = skipped
         return {name: value for name, value in settings.items() if name not in given and value is not None}
 
     def as_described(self, log: EventLog) -> EventLog:

@@ -51,6 +51,13 @@ def test_a_refit_on_the_bare_file_keeps_the_description(rows, folder, tmp_path, 
     assert predictor.refitted and predictor.model._fitted.viewer.tokenizer.session_gap == 2 * 86_400
 
 
+def test_the_same_description_finds_the_log_in_the_store(rows, tmp_path, monkeypatch):
+    monkeypatch.setenv("PAPERKIT_HOME", str(tmp_path))
+    pk.read_events("game.toml")
+    assert main(["embed", "model", "game.toml", "--out", str(tmp_path / "vectors.parquet")]) == 0
+    assert len(list(tmp_path.glob("cache/logs/*/log.json"))) == 1
+
+
 def test_python_applies_the_description_too(rows):
     model, described, bare = pk.load("model"), pk.read_events("game.toml"), pk.read_events("log.csv", player="member")
     assert bare.report["columns"]["time"] == "created_at"
