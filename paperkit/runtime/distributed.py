@@ -98,6 +98,7 @@ def init_distributed() -> Iterator[ProcessGroup]:
         del os.environ[name]
     try:
         yield _current
+        dist.barrier()  # gloo's threads finish with their tensors before any interpreter shuts down
         dist.destroy_process_group()
     finally:
         _current = SINGLE_PROCESS
