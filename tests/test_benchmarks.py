@@ -8,7 +8,7 @@ import pytest
 from paperkit.events.simulator import Simulation
 from paperkit.report.manifest import read_manifest
 from tests.benchmarks import daily, scale
-from tests.benchmarks.__main__ import CASES, main
+from tests.benchmarks.__main__ import CASES, add, main
 
 pytestmark = pytest.mark.slow
 
@@ -48,3 +48,10 @@ def test_a_timed_case_has_its_row_and_the_figure(bench, monkeypatch, tmp_path):
     row = bench("embed", "results").iloc[0]
     assert row["speedup"] == pytest.approx(row["reference_s"] / row["ours_s"], rel=1e-3)
     assert (tmp_path / "bench/results.png").exists()
+
+
+@pytest.mark.parametrize("case", ["no-dropout-player2vec", "sdpa", "tokens-1024", "scale-parquet"])
+def test_a_case_without_a_target_or_a_bar_is_saved_alone(case, tmp_path):
+    add({"case": case, "ours_s": 1, "reference_s": 2, "speedup": 2, "tokens": CASES[case].tokens}, tmp_path)
+    assert list(pd.read_csv(tmp_path / "results.csv")["case"]) == [case]
+    assert (tmp_path / "results.png").exists()

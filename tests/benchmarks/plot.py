@@ -10,9 +10,10 @@ def plot(results, path):
     use_theme()
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.4), width_ratios=(3, 2))
     ratios = results[~results["case"].str.startswith(("tokens-", "scale-", "sdpa"))].reset_index()
-    bars = left.barh(ratios["case"], ratios["speedup"] - 1, left=1, label="Measured")
-    left.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios["speedup"]], padding=3, fontsize=8)
+    left.barh(ratios.index, ratios["speedup"] - 1, left=1, label="Measured")
+    left.set_yticks(ratios.index, [f"{row.case}: {row.speedup:.1f}×" for row in ratios.itertuples()])
     left.scatter(ratios["target"], ratios.index, marker="|", s=260, color=COLOURS[1], zorder=3, label="Target")
+    left.set_xlim(min([1, *ratios["speedup"]]), max([100, *ratios["speedup"]]))  # a log scale needs them without bars
     left.set(xscale="log", xlabel="Times faster than the reference, at equal precision", title="(a) Speed-up")
     left.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], ticks)
     left.invert_yaxis()
