@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+
+# Its default arguments hold the process group that exists when it is first imported, which an optimiser does. Gloo's
+# threads would then outlive `destroy_process_group`, and abort the process if they want the GIL as Python exits.
+import torch.distributed.nn
 from safetensors.numpy import load, save
 from torch import Tensor, nn
 from torch import distributed as dist
@@ -98,7 +102,7 @@ def init_distributed() -> Iterator[ProcessGroup]:
         del os.environ[name]
     try:
         yield _current
-        dist.barrier()  # gloo's threads finish with their tensors before any interpreter shuts down
+        dist.barrier()  # no rank closes its sockets while another still reads
         dist.destroy_process_group()
     finally:
         _current = SINGLE_PROCESS

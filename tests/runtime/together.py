@@ -2,10 +2,12 @@
 
 import json
 import sys
+import weakref
 from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors.torch import save_file
+from torch import distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from paperkit.commands.launching import run_rank0
@@ -30,12 +32,16 @@ def keeping_first_gradients(folder):
         yield
 
 
-def train():
+def train(groups):
+    groups.add(dist.group.WORLD)
     for spec in json.loads(sys.argv[1]):  # one at a time, or each rank would take runs of its own
         train_all([RunSpec.from_dict(spec)])
     return 0
 
 
 if __name__ == "__main__":
+    groups = weakref.WeakSet()
     with keeping_first_gradients(sys.argv[2]):
-        sys.exit(run_rank0(train))
+        status = run_rank0(lambda: train(groups))
+    assert not groups, "gloo's threads outlive the command, and now and then abort the process as it exits"
+    sys.exit(status)
