@@ -390,12 +390,10 @@ def on_aggregates(count, seed):
 
 
 # %% [markdown]
-# The upper panels show each method's score. The lower ones show its gain over training from scratch, whose intervals
-# are paired and so narrower. Pretraining has paid where a pretrained method lies above zero.
+# At each number of labels, we score every method on the same players, and subtract the score from scratch.
 
 
-# %% jupyter={"source_hidden": true}
-# Train each method at each number of labels, and draw the scores
+# %%
 @cache
 def with_labels(name, count):
     """A row for each method."""
@@ -408,6 +406,12 @@ def with_labels(name, count):
     return rows
 
 
+# %% [markdown]
+# The upper panels show each method's score. The lower ones show its gain over training from scratch, whose intervals
+# are paired and so narrower. Pretraining has paid where a pretrained method lies above zero.
+
+# %% jupyter={"source_hidden": true}
+# Draw the scores at each number of labels
 with study.artifact("pretraining_labels", "tasks") as artifact:
     counts = sorted({len(transfer().labelled(count, 0)) for count in sweeps.labels})
     encoders = {"Structformer": pretrained()[MASKED], "player2vec": language_models()}
