@@ -13,7 +13,12 @@ from paperkit.errors import Unsupported, require
 from paperkit.training.runs import Run
 
 HOLDS, FAILS, OPEN, UNTESTED = VERDICTS = ("holds", "does not hold", "inconclusive", "cannot be tested on this data")
-CONTROL = "Our control for "
+_CONTROL, OURS = "Our control for ", "Our controls"
+
+
+def whose(source: str) -> str:
+    """The paper that makes a claim, or `OURS`."""
+    return OURS if source.startswith(_CONTROL) else source.partition(" §")[0]
 
 
 @dataclass
@@ -33,7 +38,7 @@ class Claim:
 
     @property
     def source(self) -> str:
-        return f"{CONTROL * self.is_ours}{self.paper} §{self.section}"
+        return f"{_CONTROL * self.is_ours}{self.paper} §{self.section}"
 
     def above(self, threshold: float, found: Estimate | Interval, measure: str) -> None:
         found = found.interval if isinstance(found, Estimate) else found

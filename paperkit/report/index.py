@@ -5,13 +5,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from paperkit.analysis.verdicts import CONTROL, FAILS, VERDICTS
+from paperkit.analysis.verdicts import FAILS, OURS, VERDICTS, whose
 from paperkit.report.manifest import CONTENTS, heading_of, read_manifest
 from paperkit.report.page import as_shown, write_page
 from paperkit.report.tables import Column, columns_of
 
 REPORT = "players/report.html"
-_OURS = "Our controls"
 
 
 def write_index(folder: Path, published: Path | None = None) -> None:
@@ -65,14 +64,13 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
 
 def _verdicts(claims: dict[str, list[str]]) -> dict[str, Any]:
     """The tally by whose claim it is, the papers' own that fail, and how many differ from the published ones."""
-    whose = [_OURS if source.startswith(CONTROL) else source.partition(" §")[0] for source in claims["Source"]]
-    rows = list(zip(claims["Claim"], whose, claims["Verdict"], strict=True))
+    rows = list(zip(claims["Claim"], map(whose, claims["Source"]), claims["Verdict"], strict=True))
     counts = Counter((owner, verdict) for _, owner, verdict in rows)
-    owners = sorted(dict.fromkeys(whose), key=lambda owner: owner == _OURS)
+    owners = sorted(dict.fromkeys(owner for _, owner, _ in rows), key=lambda owner: owner == OURS)
     pairs = zip(claims["Verdict"], claims.get("Verdict (published)", ()), strict=False)
     return {
         "tally": {owner: [counts[owner, verdict] for verdict in VERDICTS] for owner in owners},
-        "theirs": [sum(counts[owner, verdict] for owner in owners if owner != _OURS) for verdict in VERDICTS],
-        "failed": [claim for claim, owner, verdict in rows if verdict == FAILS and owner != _OURS],
+        "theirs": [sum(counts[owner, verdict] for owner in owners if owner != OURS) for verdict in VERDICTS],
+        "failed": [claim for claim, owner, verdict in rows if verdict == FAILS and owner != OURS],
         "agreeing": [ours == theirs for ours, theirs in pairs if theirs != "–"],
     }

@@ -12,14 +12,14 @@ import pandas as pd
 from jinja2 import TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from paperkit.analysis.verdicts import CONTROL, FAILS, HOLDS, OPEN, UNTESTED, VERDICTS
+from paperkit.analysis.verdicts import FAILS, HOLDS, OPEN, OURS, UNTESTED, VERDICTS, whose
 from paperkit.errors import PaperkitError
 from paperkit.report.manifest import PUBLISHED_SUFFIX, read_manifest
 from paperkit.report.tables import Column, as_markdown, columns_of, escape_markdown, legend
 
 QUOTE = re.compile(r"(<!-- (\w+\([^\n]*?\)) -->)((?:(?!<!--).)*)(<!-- end -->)?", re.DOTALL)
 _QUESTIONS = ("table", "cell", "bench", "bench_cell", "minutes", "verdicts", "tally", "holds", "measured")
-_MARKS = {HOLDS: "**holds**", FAILS: "**does not hold**", OPEN: "inconclusive", UNTESTED: "–"}
+_MARKS = {HOLDS: "✓ holds", FAILS: "✗ **does not hold**", OPEN: "inconclusive", UNTESTED: "–"}
 
 
 @dataclass
@@ -65,18 +65,20 @@ class Quotes:
         return f"{max(1, times['seconds'].groupby(times['notebook'].str[: len(start)]).sum().loc[start] / 60):.0f}"
 
     def verdicts(self) -> str:
-        """Each claim against each log. A mark follows our controls, and a verdict on runs that are still improving."""
+        """Each claim against each log: a table a paper, then our controls. † follows runs that are still improving."""
         marks = self._claims["verdict"].map(_MARKS) + self._claims["still_improving"].map({True: " †", False: ""})
-        rows = [["Claim", *map(escape_markdown, self._logs)], ["---"] * (1 + len(self._logs))]
-        for claim, by_log in self._claims.groupby("claim", sort=False):
-            cells = dict(zip(by_log["data"], marks[by_log.index], strict=True))
-            name = escape_markdown(claim) + " ‡" * by_log["source"].iloc[0].startswith(CONTROL)
-            rows.append([name, *(cells.get(log, "") for log in self._logs)])
-        return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        tables = []
+        for owner, claims in sorted(self._claims.groupby("owner", sort=False), key=lambda group: group[0] == OURS):
+            rows = [["Claim", *map(escape_markdown, self._logs)], ["---"] * (1 + len(self._logs))]
+            for claim, by_log in claims.groupby("claim", sort=False):
+                cells = dict(zip(by_log["data"], marks[by_log.index], strict=True))
+                rows.append([escape_markdown(claim), *(cells.get(log, "") for log in self._logs)])
+            tables.append(f"### {escape_markdown(owner)}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows))
+        return "\n".join(tables)
 
     def tally(self) -> str:
         """Of the papers' own claims."""
-        theirs = self._claims[~self._claims["source"].str.startswith(CONTROL)]
+        theirs = self._claims[self._claims["owner"] != OURS]
         counts = pd.crosstab(theirs["data"], theirs["verdict"]).reindex(self._logs, columns=VERDICTS, fill_value=0)
         titles = ("Hold", "Do not hold", "Inconclusive", "Cannot be tested")
         columns = (Column(title, [*map(str, counts[verdict])]) for title, verdict in zip(titles, VERDICTS, strict=True))
@@ -108,7 +110,7 @@ class Quotes:
     def _claims(self) -> pd.DataFrame:
         def read(log: str) -> pd.DataFrame:
             words, numbers = (pd.read_csv(self._study(log) / f"{name}.csv") for name in ("claims", "claims_values"))
-            return numbers.merge(words[["claim", "source"]]).assign(data=log)
+            return numbers.merge(words[["claim"]].assign(owner=words["source"].map(whose))).assign(data=log)
 
         return pd.concat(map(read, self._logs), ignore_index=True)
 

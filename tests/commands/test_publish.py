@@ -53,7 +53,7 @@ def test_each_log_replaces_its_own_column_and_leaves_the_rest(clone):
         finish_claims(data, value)
         publish(data)
     page = (clone / "docs/findings.md").read_text()
-    assert "| Claim | simulated | game |" in page and r"| a \| b | **holds** | **does not hold** |" in page
+    assert "| Claim | simulated | game |" in page and r"| a \| b | ✓ holds | ✗ **does not hold** |" in page
     assert "-->1 of the 2<!--" in page and "-->3<!--" in page
 
 
