@@ -77,6 +77,7 @@ def test_names_in_any_script_are_drawn_or_spelt_out(study):
     names = ["уровень", "关卡开始", "시작", "مستوى", "ด่าน", "win 🏆", "a\x07b", "\U0010fffd"]
     with study.artifact("player2vec_fig2") as artifact, warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # as for a missing glyph
+        warnings.simplefilter("ignore", DeprecationWarning)  # pyparsing's, under matplotlib 3.10.0, is both
         figure, (bars, text) = plt.subplots(2)
         bars.barh(range(len(names)), 1, tick_label=[shorten(name, 30) for name in names])
         card(text, "Names", wrap(names, 40, 10))
