@@ -16,10 +16,13 @@ import paperkit as pk
 from paperkit.cli import main
 from paperkit.events.simulator import Simulation, simulated_log
 from tests.documented import blocks
-from tests.released.test_interface import RELEASED
+from tests.released.interface import RELEASES
 
 EXAMPLES = blocks("python")
-EXAMPLES |= {f"released-{name}": code for name, code in RELEASED["examples"].items() if code not in EXAMPLES.values()}
+for commit, release in RELEASES.items():
+    EXAMPLES |= {
+        f"{commit}-{name}": code for name, code in release["examples"].items() if code not in EXAMPLES.values()
+    }
 SHELL = blocks("sh")
 COMMANDS, MAKES = ["players.md-1"], ["players.md-0", "your-data.md-0", "your-data.md-1", "your-data.md-2"]
 # make test-install runs the first three. The rest need uv's downloads, GPUs or machines, and test_docs.py parses them.

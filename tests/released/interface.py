@@ -1,22 +1,24 @@
-"""What the docs promise to programs. `python -m tests.released.interface`, at a release, records it in a file."""
+"""What the docs promise to programs. `python -m tests.released.interface COMMIT`, at a release, records it."""
 
 import inspect
 import json
 import re
 import shutil
+import sys
 from enum import Enum
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import paperkit as pk
 from paperkit import cli
+from paperkit.readers.description import Description
 from paperkit.report.manifest import read_manifest
 from paperkit.training.runs import Run
 from tests import documented
 from tests.documented import ROOT
 from tests.released.stored import HERE
 
-RECORD = HERE / "interface.json"
+RELEASES = {path.stem.partition("-")[2]: json.loads(path.read_text()) for path in sorted(HERE.glob("interface-*.json"))}
 
 
 def parameters(thing):
@@ -41,13 +43,15 @@ def words():
     found = {f"paperkit {name}": own - {"-h", "--help"} for name, own in flags.items()} | {
         "make targets": set(re.search(r"^\.PHONY:(.*)", makefile, re.MULTILINE)[1].split()) - {"installed"},
         "make variables": set(re.findall(r"^export PK_(\w+)", makefile, re.MULTILINE)),
+        "settings": set(Description.__annotations__),
         "environment": set(re.findall(r'"(PAPERKIT_\w+)"', code)) - {"PAPERKIT_RANK0"},
         "artifacts": set(read_manifest(ROOT / "figures/published/simulated-laptop")),
     }
     return {kind: " ".join(sorted(names)) for kind, names in found.items()}
 
 
-def record():
+def record(commit):
+    assert commit not in RELEASES
     with TemporaryDirectory() as scratch:
         shutil.unpack_archive(HERE / "format-1.tar.xz", scratch, filter="data")
         predictor, log = pk.load(Path(scratch, "predictors/observe")), pk.read_events(Path(scratch, "events.parquet"))
@@ -57,8 +61,8 @@ def record():
         resolved = dict(documented.resolve(name, objects) for name in names)
     python = {name: parameters(resolved[name]) for name in sorted(resolved) if "._" not in name}
     content = {"python": python, "words": words(), "examples": documented.blocks("python")}
-    RECORD.write_text(json.dumps(content, indent=1) + "\n")
+    (HERE / f"interface-{commit}.json").write_text(json.dumps(content, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    record()
+    record(sys.argv[1])

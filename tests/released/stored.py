@@ -169,6 +169,9 @@ def _save_descriptions(folder):
     (folder / "export/debug.csv").write_text(_EXPORT.replace("u1", "tester"), "cp1252")
     (folder / "every-key.toml").write_text(_EVERY_KEY, "utf-8")
     assert main(["inspect", str(folder / "every-key.toml"), "--toml", str(folder / "drafted.toml")]) == 0
+    # Added afterwards, since a draft names this table by its absolute path.
+    (folder / "players.csv").write_text("player,country\nu1,DE\ng7,FR\n")
+    (folder / "every-key.toml").write_text('attributes = "players.csv"\n' + _EVERY_KEY, "utf-8")
 
 
 _DESCRIBED = """\
@@ -207,6 +210,12 @@ encoding = "cp1252"
 session_gap = "30m"
 skip_broken = true
 skip_files = ["debug*"]
+skip_fields = ["os"]
+local_epochs = false
+merge_ids = false
+complete = true
+passive_events = ["purchase"]
+play_events = ["game_end"]
 events = ["game_end", "purchase"]
 fields = ["level", "item", "gold", "tags", "sent", "chat"]
 

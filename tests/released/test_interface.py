@@ -2,19 +2,24 @@
 
 import ast
 import inspect
-import json
 import re
 
 import pytest
 
 from tests import documented
-from tests.released.interface import RECORD, parameters, words
+from tests.released.interface import RELEASES, parameters, words
 
-RELEASED = json.loads(RECORD.read_text())
-UPGRADES = re.findall(
-    r"\*\*Upgrade:\*\*(.*?)(?=\n[-#\n]|\Z)", (documented.ROOT / "CHANGELOG.md").read_text(), re.DOTALL
-)
-BROKEN = {word for step in UPGRADES for word in re.findall(r"`([^`]+)`", step)}
+# The names of a release that have gone, or that take other arguments.
+BROKEN = {
+    "paperkit.players.questions.churn_question",
+    "paperkit.players.questions.earlier_and_later",
+    "paperkit.players.questions.retention_curve",
+    "paperkit.players.rivals",
+    "paperkit.players.rivals.probe",
+    "paperkit.training.engagement.build_network",
+    "paperkit.training.networks.build_task",
+    "paperkit.training.spec.Pretraining",
+}
 
 
 def accepts(now, then):
@@ -33,15 +38,29 @@ def test_parameters_may_be_added_and_not_moved_or_removed(now, fits):
     assert accepts(now, "a b= * c=") == fits
 
 
-def test_the_released_python_names_take_the_same_arguments(objects):
-    kept = {name: then for name, then in RELEASED["python"].items() if name not in BROKEN}
-    now = {name: parameters(documented.resolve(name, objects)[1]) for name in kept}
-    assert {name: now[name] for name, then in kept.items() if not accepts(now[name], then)} == {}
+def is_kept(name, then, objects):
+    try:
+        return accepts(parameters(documented.resolve(name, objects)[1]), then)
+    except (ImportError, AttributeError):
+        return False
 
 
-@pytest.mark.parametrize("kind", RELEASED["words"])
-def test_the_released_commands_settings_and_artifacts_are_there(kind):
-    assert set(RELEASED["words"][kind].split()) - set(words()[kind].split()) - BROKEN == set()
+def test_the_released_python_names_take_the_same_arguments_but_for_the_listed_breaks(objects):
+    names = (pair for release in RELEASES.values() for pair in release["python"].items())
+    assert {name for name, then in names if not is_kept(name, then, objects)} == BROKEN
+
+
+def test_each_break_has_its_upgrade_step():
+    changelog = (documented.ROOT / "CHANGELOG.md").read_text()
+    steps = " ".join(re.findall(r"\*\*Upgrade:\*\*(.*?)(?=\n[-#\n]|\Z)", changelog, re.DOTALL))
+    assert [name for name in BROKEN if f"`{name}`" not in steps] == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_released_commands_settings_and_artifacts_are_there(release):
+    now = words()
+    gone = {kind: set(then.split()) - set(now[kind].split()) for kind, then in RELEASES[release]["words"].items()}
+    assert {kind: names for kind, names in gone.items() if names} == {}
 
 
 def test_every_name_in_the_docs_imports_and_takes_the_arguments_shown(objects):

@@ -21,17 +21,17 @@ def assert_same(table, path):
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_a_stored_file_gives_the_answers_that_it_gave_then(saved, name):
-    found, then = answers(saved, name), list((saved / "answers" / name).iterdir())
+def test_a_stored_file_gives_the_answers_that_it_gave_then(stored, name):
+    found, then = answers(stored, name), list((stored / "answers" / name).iterdir())
     assert set(found) == {path.stem for path in then}
     for path in then:
         assert_same(found[path.stem], path)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_keeps_every_setting_of_its_spec(saved, name):
-    then = json.loads((saved / "runs" / name / "run.json").read_text("utf-8"))["spec"]
-    now = json.loads(json.dumps(open_run(saved / "runs" / name).spec.to_dict()))
+def test_a_run_keeps_every_setting_of_its_spec(stored, name):
+    then = json.loads((stored / "runs" / name / "run.json").read_text("utf-8"))["spec"]
+    now = json.loads(json.dumps(open_run(stored / "runs" / name).spec.to_dict()))
     for part, value in then.items():
         assert now[part].items() >= value.items() if isinstance(value, dict) else now[part] == value
 
