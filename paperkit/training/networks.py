@@ -33,7 +33,7 @@ def fit(spec: RunSpec, folder: Path, report: Callable[[float], None]) -> dict[st
     task, record = train_network(spec, group, report)
     if hasattr(task, "save"):
         task.save(folder)
-    else:
+    if not (folder / WEIGHTS).exists():  # a user's `save` may write other things only
         save_weights(task.model, folder / WEIGHTS)
     return record
 

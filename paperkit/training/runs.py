@@ -25,6 +25,9 @@ class Run:
     folder: Path
     spec: RunSpec
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder).expanduser())  # it may be given as text
+
     @property
     def key(self) -> str:
         return self.folder.name
@@ -46,14 +49,18 @@ class Run:
         On macOS, load trees in a process that has not imported torch.
         """
         shape, objective = self.spec.model, self.spec.objective
-        if self.spec.has_own_format:
+        if not self.spec.is_network and not hasattr(shape, "load"):
+            raise PaperkitError(f"Give {type(shape).__name__} a method load(folder) that opens what its fit saves.")
+        if not self.spec.is_network or (self.spec.has_own_format and hasattr(objective, "network")):
             return shape.load(self.folder)
         from paperkit.runtime.checkpoints import load_weights
         from paperkit.runtime.devices import pick_device
         from paperkit.training.networks import WEIGHTS, build_task
 
-        if hasattr(objective, "network"):  # from the run's own folder, so the tokens may be gone
-            return load_weights(objective.network(shape, self.folder), self.folder / WEIGHTS)
+        # An inherited `network` does not count beside a new `task`, which may build another model.
+        latest = next(vars(kind) for kind in type(objective).__mro__ if vars(kind).keys() & {"network", "task"})
+        if "network" in latest:  # from the run's own folder, so the tokens may be gone
+            return load_weights(latest["network"](objective, shape, self.folder), self.folder / WEIGHTS)
         return load_weights(build_task(self.spec, pick_device()).model, self.folder / WEIGHTS)
 
 

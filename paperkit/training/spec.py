@@ -112,8 +112,8 @@ class RunSpec:
 
     @property
     def has_own_format(self) -> bool:
-        """Whether the shape has a `load`. An inherited one does not count for a network, whose `build` may differ."""
-        return "load" in vars(type(self.model)) or not self.is_network
+        """Whether the shape has a `load`. An inherited one does not count, since `build` may differ."""
+        return callable(vars(type(self.model)).get("load"))
 
     @property
     def own_classes(self) -> list[type]:

@@ -246,3 +246,23 @@ def test_a_stored_spec_imports_nothing_that_it_names(spec_of):
     with pytest.raises(PaperkitError, match=r"'this\.Shape'. Define or import"):
         RunSpec.from_dict(spec_of("MLP-Small").to_dict() | {"model": {"type": "this.Shape"}})
     assert "this" not in sys.modules
+
+
+def test_a_run_opens_whatever_the_users_classes_inherit_or_lack(define, spec_of):
+    mine = define(
+        CELL + "from paperkit.training.engagement import SessionCount\n"
+        "class Wider(SessionCount):\n"
+        "    def task(self, spec, device, group):\n"
+        "        task = super().task(spec, device, group)\n"
+        "        task.model.spare = nn.Linear(1, 1)\n"
+        "        return task\n"
+        "@dataclass(frozen=True)\n"
+        "class Fitted:\n"
+        "    def fit(self, spec, folder, report):\n"
+        "        return {}"
+    )
+    spec = spec_of("MLP-Small", most_steps=2)
+    run = train(replace(spec, model=mine.GRUShape(), objective=mine.Wider(**vars(spec.objective))))
+    assert Run(str(run.folder), run.spec).model().spare.in_features == 1
+    with pytest.raises(PaperkitError, match="a method load"):
+        train(replace(spec, model=mine.Fitted())).model()
