@@ -72,7 +72,10 @@ class Study:
 
     @property
     def folder(self) -> Path:
-        place = f"-{store.digest(str(self._path))[:6]}" if self._path and self._path.is_absolute() else ""
+        """Logs of one name in two places, or read in two ways, have a folder each."""
+        reading = [_spelt(self._settings)] * bool(self._settings)
+        is_named = not reading and not (self._path and self._path.is_absolute())
+        place = "" if is_named else f"-{store.digest(str(self._path), *reading)[:6]}"
         return self._figures / f"{self.name}{place}-{_as_name(self.profile.name)}"
 
     @property
@@ -170,7 +173,7 @@ class Study:
         if not isinstance(other, str):
             return other.folder
         is_folder = (self._figures / other).is_dir()
-        return self._figures / other if is_folder else Study(str(self._path or SIMULATED), other).folder
+        return self._figures / other if is_folder else Study(str(self._path or SIMULATED), other, self._settings).folder
 
     def _elsewhere(self, artifact: Artifact, runs: list[Run]) -> Artifact | None:
         """A paper's own result, from specs that a cell has edited, must not pass for the profile's."""
@@ -232,6 +235,13 @@ class Study:
 
 def _paper(recipe: Recipe) -> str:
     return "player2vec" if isinstance(recipe, Player2Vec) else "structformer"
+
+
+def _spelt(setting: Any) -> Any:
+    """As JSON can hold it. Attributes can be a frame, and a dictionary's keys numbers."""
+    if isinstance(setting, dict):
+        return {str(key): _spelt(value) for key, value in setting.items()}
+    return str(setting)
 
 
 def _as_name(text: str) -> str:

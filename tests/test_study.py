@@ -90,3 +90,9 @@ def test_the_papers_numbers_are_found_outside_a_study(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     table = Study(profile="smoke").beside_paper(pd.DataFrame({"model": ["LightGBM"]}), TABLE)
     assert table["paper_accuracy"].tolist() == [0.641]
+
+
+def test_each_way_of_reading_a_log_has_its_own_folder(tmp_path):
+    ways = ({}, {"session_gap": "5m"}, {"session_gap": "1h"}, {"session_gap": "1h"})
+    for data in (str(tmp_path / "log.csv"), "herocoli"):
+        assert len({Study(data, "smoke", settings).folder for settings in ways}) == 3
