@@ -100,6 +100,7 @@ def _optimisation(
         precision="fp32",
         evaluations=min(10, 1 + steps // 20),
         curve_samples=objective.scored,
+        cpu_threads=1,
     )
 
 
@@ -127,6 +128,7 @@ class TextEncoder:
             cooldown=0.6,
             evaluations=1,
             curve_samples=16,
+            cpu_threads=1,
         )
         objective = MaskedTokens(passage=_TEXT_SHAPE.block - 1, scored=400)
         spec = RunSpec(

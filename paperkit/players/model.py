@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import polars as pl
+from sklearn.base import BaseEstimator
 from sklearn.preprocessing import normalize
 
 from paperkit import store
@@ -18,6 +20,7 @@ from paperkit.analysis.segments import behaviour_measures
 from paperkit.errors import PaperkitError, Unsupported, listing, notify
 from paperkit.events.label_files import LabelSource, read_labels
 from paperkit.events.log import Cutoff, EventLog
+from paperkit.events.moments import format_moment, latest_known
 from paperkit.events.splits import split_players
 from paperkit.players import folders
 from paperkit.players.embedding.habits import common_shares
@@ -33,9 +36,14 @@ from paperkit.players.prediction.state import PredictorState
 from paperkit.players.predictor import Predictor
 from paperkit.players.schema import Schema, checked, describe_unseen
 from paperkit.players.segmentation import Segmentation
+from paperkit.runtime.devices import single_thread
 
 FEWEST_PLAYERS = 20
 _MOST_EVENTS, _MOST_PLAYERS, _MOST_SEGMENTED = 3_000_000, 60_000, 5000
+_HAS_SEEN = (
+    "This model was fitted on events from after the cutoff, which can flatter a score on what came next. For a fair "
+    "one, fit on log.before(cutoff), or use fit_predictor (paperkit predict), which does so."
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Fitted:
     history: History
 
 
-class PlayerModel:
+class PlayerModel(BaseEstimator):
     """Learns from a log with no labels (docs/players.md).
 
     `minutes` sets the steps of training by a fixed formula; without it they follow from the size of the log.
@@ -66,29 +74,24 @@ class PlayerModel:
             raise PaperkitError(f"There is no encoder {encoder!r}. Choose one of {listing(ENCODERS)}.")
         if segments is not None and not (isinstance(segments, Integral) and int(segments) > 1):
             raise PaperkitError(f"The number of segments must be a whole number above 1, and is {segments!r}.")
-        self._settings: dict[str, Any] = {
-            "seed": int(seed),
-            "minutes": minutes and float(minutes),
-            "encoder": encoder,
-            "segments": segments and int(segments),
-        }
+        self.seed: int = seed
+        self.minutes: float | None = minutes
+        self.encoder: str = encoder
+        self.segments: int | None = segments
         self._state: Fitted | None = None
 
-    def __repr__(self) -> str:
-        return f"PlayerModel({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """As scikit-learn's `clone` and searches expect."""
-        return dict(self._settings)
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
 
     def set_params(self, **settings: Any) -> Self:
         """The model then has to be fitted again."""
         if unknown := [name for name in settings if name not in self._settings]:
             raise PaperkitError(f"A PlayerModel has no setting {listing(unknown)}, only {listing(self._settings)}.")
-        self._settings, self._state = type(self)(**self._settings | settings)._settings, None
+        self.__dict__.update(vars(PlayerModel(**self.get_params() | settings)))
         return self
 
-    def fit(self, log: EventLog) -> Self:
+    @single_thread()
+    def fit(self, log: EventLog, y: Any = None) -> Self:
         """A large log is fitted on a random sample of its players, and all of them can be embedded."""
         settings, sample = self._settings, _training_sample(checked(log))
         histories = prepare_histories(sample, HELD_OUT)
@@ -145,9 +148,9 @@ class PlayerModel:
         """
         segmentation = self._fitted.segmentation
         solution, log = segmentation.solution(segments), self._conformed(log)
+        log = self._cut(log, cutoff)
         if not whole_histories:
             self._fitted.history.check_reaches_back(log, "the segments were")
-        log = self._cut(log, cutoff)
         table = pd.concat(solution.assign(segmentation.place(parts), players) for players, parts in self._embedded(log))
         table.attrs["unseen"] = self._unseen(log)
         if solution.is_continuum:
@@ -203,6 +206,12 @@ class PlayerModel:
             self._write(scratch)
 
     @property
+    def _settings(self) -> dict[str, Any]:
+        """As JSON holds them: a search passes NumPy's numbers."""
+        numbers = {"seed": int(self.seed), "minutes": self.minutes and float(self.minutes)}
+        return numbers | {"encoder": self.encoder, "segments": self.segments and int(self.segments)}
+
+    @property
     def _fitted(self) -> Fitted:
         if self._state is None:
             raise PaperkitError("This PlayerModel has not been fitted. Call fit(log) first, or load a saved one.")
@@ -216,9 +225,20 @@ class PlayerModel:
     def _conformed(self, log: EventLog) -> EventLog:
         return self._fitted.schema.conform(self._described(log))
 
-    @staticmethod
-    def _cut(log: EventLog, cutoff: "Cutoff | None") -> EventLog:
-        return log if cutoff is None else checked(log._before(cutoff))
+    def _cut(self, log: EventLog, cutoff: "Cutoff | None") -> EventLog:
+        if cutoff is None:
+            return log
+        cutoffs, end = log._by_player(cutoff), format_moment(log.end())
+        reached = cutoffs.filter(pl.col("cutoff") <= latest_known(log))
+        if reached.is_empty():
+            raise PaperkitError(
+                f"The log ends at {end}, before the cutoff. Add the later days, or leave out the cutoff to read it all."
+            )
+        if late := cutoffs.height - reached.height:
+            notify(f"{late:,} players have a cutoff after the log's end, {end}, and are left out.")
+        if self._fitted.seen.past(reached):
+            notify(_HAS_SEEN)
+        return checked(log._before(reached["cutoff"].max())._before(reached))
 
     def _unseen(self, log: EventLog) -> dict[str, Any]:
         unseen = self._fitted.schema.unseen(log, self._fitted.viewer.tokenizer)

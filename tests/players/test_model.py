@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -162,3 +163,14 @@ def test_mistakes_get_a_clear_message(model, played, frame, log):
 def test_labels_need_no_torch():
     code = "import sys, paperkit as pk; pk.churn_labels; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_the_number_of_threads_changes_no_byte_of_a_model(days, tmp_path):
+    days().write_csv(tmp_path / "log.csv")
+    for count in "12":
+        names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT")
+        environment = os.environ | dict.fromkeys(names, count) | {"PAPERKIT_HOME": str(tmp_path / f"home{count}")}
+        command = [sys.executable, "-m", "paperkit", "fit", "log.csv", "--minutes", "0.02", "--out", count]
+        subprocess.run(command, env=environment, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "1/entry.json").read_text() == (tmp_path / "2/entry.json").read_text()

@@ -51,3 +51,9 @@ def test_each_class_has_its_own_comparison():
 )
 def test_a_measure_is_spelt_in_its_unit(name, value, text):
     assert format_measure(name, value) == text
+
+
+def test_a_players_reasons_all_point_one_way(churn, whole):
+    ways = churn.explain(whole).filter(like="reason_").apply(lambda column: column.str.extract(r"(\w+) it$")[0])
+    assert set(ways["reason_1"].dropna()) == {"raises", "lowers"} and ways["reason_2"].count() > 50
+    assert ways.nunique(axis=1).max() == 1

@@ -74,3 +74,17 @@ def test_own_labels_from_the_first_days_do_not_judge_a_month(monthly, whole):
     assert len(predictor.predict(whole, "2024-03-06")) == len(labels)
     with pytest.raises(pk.PaperkitError, match="later cutoff"):
         predictor.predict(whole)
+
+
+def test_a_cutoff_is_checked_as_the_end_of_a_log_is(monthly, whole, caplog):
+    with pytest.raises(pk.PaperkitError, match="taken for new"):
+        monthly.segment(whole, cutoff="2024-03-04")
+    with pytest.raises(pk.PaperkitError, match="before the cutoff"):
+        monthly.embed(whole, "2030-01-01")
+    for method in (monthly.embed, monthly.segment):
+        caplog.clear()
+        method(whole, cutoff="2024-03-30")
+        assert "fitted on events from after the cutoff" in caplog.text
+    caplog.clear()
+    monthly.embed(whole, "2024-04-05")
+    assert "after the cutoff" not in caplog.text

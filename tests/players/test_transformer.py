@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_html_repr, get_tags
+from sklearn.utils.validation import check_is_fitted
 
 import paperkit as pk
 from paperkit.events.splits import draws
@@ -68,3 +72,18 @@ def test_a_clone_has_the_settings_and_no_fit(embedder, model):
         clone(model).set_params(width=3)
     with pytest.raises(pk.PaperkitError, match="minutes must be"):
         clone(model).set_params(minutes=-1)
+
+
+def test_a_model_is_an_estimator(model):
+    check_is_fitted(model)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(clone(model))
+    assert get_tags(model).requires_fit and "PlayerModel" in estimator_html_repr(model)
+    assert json.dumps(clone(model).set_params(seed=np.int64(1), minutes=np.float32(2))._settings)
+
+
+def test_an_embedder_takes_a_path_and_settings_for_its_default_model(frame, labels, tmp_path):
+    frame.write_parquet(tmp_path / "log.parquet")
+    embedder = pk.PlayerEmbedder(str(tmp_path / "log.parquet"), labels).set_params(model__minutes=0.001)
+    assert len(clone(embedder).fit_transform(labels["player"][:40])) == 40
+    assert "minutes=0.001" in repr(embedder) and "PlayerModel" in estimator_html_repr(embedder)

@@ -27,6 +27,9 @@ class SurrogateExplainer:
     fidelity: float  # R² on players that they did not learn from
     # By booster, those medians in the quarters of players whom it scores lowest and highest. Format 1 has none.
     contrasts: list[list[list[float | None]]] | None = None
+    # Whether only effects in the direction of their sum are named. Related measures can pull both ways, which reads as
+    # a contradiction. A predictor that was saved without this keeps its reasons.
+    one_way: bool = False
 
     @classmethod
     def fit(cls, measures: pd.DataFrame, outputs: np.ndarray, seed: int) -> Self:
@@ -40,7 +43,7 @@ class SurrogateExplainer:
         fidelity = float(r2_score(scores[checked], followed, multioutput="variance_weighted"))
         quarter, orders = max(1, len(scores) // 4), scores.argsort(axis=0, kind="stable").T
         contrasts = [[_medians(measures.iloc[end]) for end in (order[:quarter], order[-quarter:])] for order in orders]
-        return cls(boosters, typical, fidelity, contrasts)
+        return cls(boosters, typical, fidelity, contrasts, one_way=True)
 
     def effects(self, measures: pd.DataFrame, outputs: np.ndarray) -> pd.DataFrame:
         """Players by measures: what each adds to the logit of 1, or of the predicted class, or to the scaled number."""
@@ -71,6 +74,8 @@ class SurrogateExplainer:
         """
         effects, names = self.effects(measures, outputs).to_numpy(), list(self.typical)
         values = measures[names].to_numpy()
+        if self.one_way:
+            effects = effects * (effects * effects.sum(axis=1, keepdims=True) > 0)
         if self.contrasts:
             ends = np.array(self.contrasts, float)[_scores(outputs).argmax(axis=1)]  # (players, 2, measures)
             others = np.where(effects > 0, ends[:, 0], ends[:, 1])
@@ -100,7 +105,7 @@ class SurrogateExplainer:
     @classmethod
     def load(cls, folder: Path, about: dict[str, Any]) -> Self:
         boosters = load_boosters(folder / "reasons", about["boosters"])
-        return cls(boosters, about["typical"], about["fidelity"], about.get("contrasts"))
+        return cls(boosters, about["typical"], about["fidelity"], about.get("contrasts"), about.get("one_way", False))
 
 
 def _scores(outputs: np.ndarray) -> np.ndarray:
