@@ -34,9 +34,9 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import adjusted_rand_score
 
 import paperkit as pk
-from paperkit.errors import PaperkitError, Unsupported, counted, listing, require
+from paperkit.errors import Unsupported, counted, listing, require
 from paperkit.events.display import as_overview
-from paperkit.events.moments import format_duration
+from paperkit.events.moments import format_duration, up_to
 from paperkit.events.splits import draws
 from paperkit.players.embedding.measures import format_measure
 from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
@@ -57,13 +57,16 @@ churn = None  # the absence that counts as leaving, such as "7d"; None chooses i
 observe = None  # such as "5d", to predict from each player's first days
 active = None  # churn is about players who were seen within this time; None is twice `churn`, or give "all"
 segments = None  # their number; None chooses it by stability
-spend = None  # the field with what an event paid; None looks for one named like revenue or price, or give "none"
+spend = None  # the field with what an event paid; None takes what `paperkit inspect` shows, or give "none"
 fewest = 30  # players in a group that is shown by itself, such as a country
 contacted, held_back = 0.2, 0.2  # the share of players to contact, and the share of those kept as a control group
 
 # %%
 study = Study(data, profile, settings, notebook="21_your_players")
 log = study.log("players")
+log = up_to(log.with_settings({"revenue": spend}) if spend else log, None)[
+    0
+]  # it stops where tracking broke, if it did
 page = Page(study.folder, "Your players", study.source("players"))
 out, files = study.folder / "players", {}
 
@@ -79,10 +82,6 @@ for name, command in {"segments.csv": "segment", "churn.csv": "predict", "embedd
 is_asked = bool(churn or observe or active)
 if is_asked:
     churn_task(log, churn, observe, active)
-if spend not in (None, "none", *log.names("number")):
-    raise PaperkitError(
-        f"The log has no numeric field {spend!r}. Choose one of {listing(['none', *log.names('number')])}."
-    )
 
 # %% [markdown]
 # ## The data
@@ -100,6 +99,8 @@ finding = (
 )
 fields = f"Fields that the model reads: {', '.join(kept[:30]) or 'none'}{' and more' * (len(kept) > 30)}."
 page.section("The data", finding, [fields, *log.report["notes"]], ["players_data"], "appendix")
+if log.coverage.fault:
+    page.section("Broken tracking", log.coverage.fault, [], [])
 
 # %% [markdown]
 # ## Retention
@@ -128,6 +129,8 @@ with study.artifact("players_retention") as artifact:
     finding = f"Players who come back: {', '.join(f'{percent(row.on_the_day)} on day {row.day}' for row in shown)}."
 
 caveat = "A player counts as new at their first event in this log, even if they played before it starts."
+if veterans := log.players.height - log.new_players().players.height:
+    caveat = f"Left out: {counted(veterans, 'player')} who installed before the log began."
 page.section("Retention", finding, [caveat], ["players_retention"], "body")
 
 # %% [markdown]
@@ -289,7 +292,11 @@ if predictor:
 
 # %%
 if predictor:
-    others = "have left or come back already" if outcome.observe else "have been away for longer, and have left"
+    others = (
+        "have left, have come back already, or are not new"
+        if outcome.observe
+        else "have been away for longer, and have left"
+    )
     left_out = [f"{count:,} ({reason})" for reason, count in question.labels.attrs["left_out"].items()]
     text = [
         f"The forecast is about the {len(current):,} {who} when the log ends, on {dated(log.end())}. The other "
@@ -437,32 +444,16 @@ if predictor:
 # %% [markdown]
 # ## Money
 #
-# Unless `spend` names a field, revenue is one that is named like it. A `price` can also be on an offer that was only
-# seen, so it counts on events that are named like a purchase. Sums of several currencies are never guessed at.
-
-# %%
-field, pays = None if spend == "none" else spend, pl.lit(True)
-buying = pl.col("event").str.contains("(?i)purchas|buy|bought|iap|pay(ment)?($|[^a-z])|transaction|revenue|business")
-buying &= ~pl.col("event").str.contains("(?i)fail|cancel|start|init|view|show|click|offer|refund|attempt")
-currencies = [name for name in log.names("category") if "currency" in name.lower()]
-is_mixed = any(log.scan().select(pl.col(name).drop_nulls().n_unique()).collect().item() > 1 for name in currencies)
-unread = (field for field in log.fields if field.kind == "ignore" and "currency" in field.name.lower())
-is_mixed |= any(field.reason not in ("the same in every event", "always missing") for field in unread)
-for pattern, events in (("revenue|spend$", pays), ("usd|price", buying)) if spend is None else ():
-    names = [name for name in log.names("number") if re.search(f"(?i)^(?!.*(total|life|ltv|cum)).*({pattern})", name)]
-    names = [name for name in names if log.scan().filter(events).select(pl.sum(name)).collect().item() > 0]
-    if len(names := [name for name in names if "usd" in name.lower()] or names * (not is_mixed)) == 1:
-        field, pays = names[0], events
-        break
+# Revenue is what the description or the tool's layout declares, or what a table leaves no doubt about
+# (docs/reading.md). Otherwise the report has none, and says why.
 
 # %%
 money = None
 with study.artifact("players_revenue") as artifact:
     require(model, why_not)
-    require(field, "No field is plainly an amount of real money. If one is, name it with SPEND=.")
-    paid = log.scan().filter(pays, pl.col(field).is_not_null()).select("player", "time", "event", paid=field).collect()
+    paid, currency = log.payments(), log.report["revenue"]["currency"]
     is_recent = pl.col("time") > log.end() - timedelta(days=28)
-    money = paid.group_by("player").agg(revenue=pl.sum("paid"), recent=pl.col("paid").filter(is_recent).sum())
+    money = paid.group_by("player").agg(revenue=pl.sum("amount"), recent=pl.col("amount").filter(is_recent).sum())
     money = money.to_pandas().set_index("player").reindex(members.index, fill_value=0.0)
     groups = money["revenue"].groupby(members["segment"])
     table = about[["name"]].assign(
@@ -471,20 +462,23 @@ with study.artifact("players_revenue") as artifact:
     table = table.assign(
         share=table["revenue"] / table["revenue"].sum(), per_player=groups.mean().map("{:,.2f}".format)
     )
-    source = f"the sum of {field} in {listing(sorted(paid['event'].unique()), 4)} events, over the whole log"
+    source = f"the sum of {log.report['revenue_note']}, over the whole log{f', in {currency}' * bool(currency)}"
     shown = table.assign(revenue=table["revenue"].fillna(0).round().astype(int)).reset_index()
     artifact.table(shown, f"Revenue by segment: {source}.", shares=["paying", "share"])
     top = table["share"].fillna(0).idxmax()
     of_players, of_revenue = percent(sizes[top] / sizes.sum()), percent(table["share"][top])
     finding = f"Segment {top} has {of_players} of the players and {of_revenue} of the revenue."
-    text = [f"Revenue is {source}. If that is not real money, name another field, or none, with SPEND=."]
-    page.section("Revenue", finding, text, ["players_revenue"], "body")
+    page.section("Revenue", finding, [f"Revenue is {source}."], ["players_revenue"], "body")
+
+if model and money is None and spend != "none":
+    page.section("Revenue", f"Not shown: {log.report['revenue_note']}", [], [], "appendix")
 
 # %% [markdown]
 # ## What to do
 #
-# The control group is drawn from each player's id, so a player is on the same side tomorrow. The smallest effect that
-# the comparison can show is that of a two-sided test at 5% with a power of 80%.
+# The control group is drawn among the chosen players, so that both groups have the same risk. It follows from each
+# player's id, so a player is on the same side tomorrow. The smallest effect that the comparison can show is that of
+# a two-sided test at 5% with a power of 80%.
 
 # %%
 if predictor:
@@ -492,9 +486,9 @@ if predictor:
     is_selective = reached > 1.25 * contacted  # where nearly all leave, no ranking can hold many more than its share
     rows = np.ceil(contacted * len(current)) if is_selective else len(current)
     is_chosen = risk["current"] & (np.arange(len(risk)) < rows) & is_useful
-    is_control = risk["current"] & (draws(risk.index, "control") < held_back)
+    is_control = is_chosen & (draws(risk.index, "control") < held_back)
     risk["action"] = np.select([is_control, is_chosen], ["control", "contact"], "")
-    contacts, controls = (is_chosen & ~is_control).sum(), (is_chosen & is_control).sum()
+    contacts, controls = (is_chosen & ~is_control).sum(), is_control.sum()
     if money is not None:  # a refund is no value to lose
         risk["recent_spend"] = money["recent"].clip(lower=0)
         risk["value_at_risk"] = (risk["prediction"] * risk["recent_spend"]).where(risk["current"])
@@ -538,8 +532,8 @@ if predictor:
     if money is not None and is_useful and is_selective and (at_risk := risk["value_at_risk"].sum()) > 0:
         held = risk["value_at_risk"].nlargest(is_chosen.sum()).sum() / at_risk
         finding += (
-            f" To protect revenue, sort by value_rank instead, and still skip “control”: as many rows then hold "
-            f"{percent(held)} of the spend that is at risk, which is {at_risk:,.0f} in 28 days."
+            f" For a campaign to protect revenue, the first {is_chosen.sum():,} by value_rank hold {percent(held)} of "
+            f"the spend that is at risk, which is {at_risk:,.0f} in 28 days. It needs a control group of its own."
         )
         text.append("Value at risk is a player's risk times what they paid in the log's last 28 days.")
     page.section("What to do next", finding, text, [])

@@ -144,7 +144,8 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
     predict = commands.add_parser("predict", help="score each player, after learning labels or with a saved predictor")
     daily = commands.add_parser("daily", help="score a growing folder of files, and say if the predictor has aged")
     for command in (embed, segment, predict, daily):
-        command.add_argument("model", metavar="MODEL", help="a folder that fit --out or predict --save wrote")
+        writer = "predict --save" if command is daily else "fit --out or predict --save"
+        command.add_argument("model", metavar="MODEL", help=f"a folder that {writer} wrote")
         command.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     for name, command in {"fit": fit, "embed": embed, "segment": segment, "predict": predict, "daily": daily}.items():
         command.add_argument("log", metavar="LOG", help=_LOG)
@@ -179,5 +180,5 @@ def _add_modelling(commands: Any) -> list[argparse.ArgumentParser]:
 
     daily.add_argument("--segments-from", metavar="MODEL", help="whose segments; by default the predictor's own")
     daily.add_argument("--labels", metavar="FILE", help="later labels of your own, with cutoffs, to check it against")
-    daily.add_argument("--strict", action="store_true", help="exit with 3 if it has aged; the scores are still written")
+    daily.add_argument("--strict", action="store_true", help="exit with 3 if it has aged, as for broken tracking")
     return [fit, embed, segment, predict, daily]

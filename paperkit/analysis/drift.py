@@ -48,14 +48,21 @@ def drift_samples(before: EventLog, after: EventLog) -> tuple[EventLog, EventLog
     return before.sample(players=_MOST_PLAYERS), after.sample(players=_MOST_PLAYERS)
 
 
-def input_drift(before: EventLog, after: EventLog) -> pd.DataFrame:
-    """A row a behaviour measure: its means, and the Kolmogorov–Smirnov distance between the periods' players."""
+def input_drift(before: EventLog, after: EventLog, trend: tuple[EventLog, float] | None = None) -> pd.DataFrame:
+    """A row a behaviour measure: its means, and the Kolmogorov–Smirnov distance between the periods' players.
+
+    `trend` is the period that ends where `before` starts, and how many periods later `after` is. A measure may then go
+    on as it was going, as the players' levels do.
+    """
     definitions = measure_definitions(before) | measure_definitions(after)  # an event that is new counts too
     first, second = (_measured(log, definitions) for log in (before, after))
     chance = np.sqrt(np.log(2 * len(definitions) / _FALSE_ALARMS) / 2 * (1 / len(first) + 1 / len(second)))
-    distances = {name: _distance(first[name], second[name]) for name in definitions}
+    limit, distances = max(chance, _NOTABLE_INPUT), {name: _distance(first[name], second[name]) for name in definitions}
+    if trend and (moved := {name: definitions[name] for name in distances if distances[name] > limit}):
+        earlier = _measured(trend[0], moved)
+        distances |= {name: _beyond_trend(earlier[name], first[name], second[name], trend[1]) for name in moved}
     table = pd.DataFrame({"before": first.mean(), "after": second.mean(), "distance": distances})
-    return _judged(table.sort_values("distance", ascending=False, kind="stable"), max(chance, _NOTABLE_INPUT))
+    return _judged(table.sort_values("distance", ascending=False, kind="stable"), limit)
 
 
 @threadpool_limits.wrap(1)
@@ -81,6 +88,18 @@ def _measured(log: EventLog, definitions: dict[str, pl.Expr]) -> pd.DataFrame:
 def _distance(first: pd.Series, second: pd.Series) -> float:
     """A missing value is the lowest, so that a field that stops arriving is noticed."""
     return float(ks_2samp(first.fillna(-np.inf), second.fillna(-np.inf), method="asymp").statistic)
+
+
+def _beyond_trend(earlier: pd.Series, first: pd.Series, second: pd.Series, periods: float) -> float:
+    """The distance to the nearest distribution whose quantiles have moved on at up to twice their earlier pace."""
+    shares = np.linspace(0.005, 0.995, 100)
+    then, start, now = (np.quantile(x.fillna(-np.inf), shares, method="nearest") for x in (earlier, first, second))
+    with np.errstate(invalid="ignore"):
+        reach = start + np.nan_to_num(2 * periods * (start - then), nan=0, posinf=0, neginf=0)
+    low, high = np.sort(np.minimum(start, reach)), np.sort(np.maximum(start, reach))
+    points = np.concatenate([low, high, now])
+    below = [each.searchsorted(points, side="right") / len(shares) for each in (low, now, high)]
+    return float(max((below[1] - below[0]).max(), (below[2] - below[1]).max()))
 
 
 def _judged(table: pd.DataFrame, limit: float) -> pd.DataFrame:

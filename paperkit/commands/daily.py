@@ -1,85 +1,120 @@
-"""`paperkit daily`: score a growing folder of files, and say whether the predictor has aged."""
+"""`paperkit daily`: score a growing folder of files, and say whether tracking has broken or the predictor has aged."""
 
 import atexit
 import gc
+import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from filelock import FileLock
 
 from paperkit import store
+from paperkit.commands.cleaning import delete_abandoned_jobs, forget_removed_players
 from paperkit.commands.logs import read
-from paperkit.commands.models import check_output, write_players
+from paperkit.commands.models import ALARM, check_output, write_players
 from paperkit.errors import PaperkitError, Unsupported, counted, notify, printable
 from paperkit.events.growing import GrowingFolder
-from paperkit.events.moments import format_moment
+from paperkit.events.moments import format_moment, up_to
+from paperkit.events.reading import as_flags
 from paperkit.players import ageing
 from paperkit.players.daily import PlayerCache, explained, segmented
-from paperkit.players.folders import opened
+from paperkit.players.folders import PREDICTOR, opened
+from paperkit.players.labels.outcomes import EVERYONE, Outcome
 from paperkit.players.model import load
 from paperkit.players.prediction.learners import call_boosters
 from paperkit.players.predictor import Predictor
-
-AGED = 3  # the exit status with --strict
 
 
 def daily(arguments: Namespace) -> int:
     """One job a predictor's folder and a log. A second run of it waits for the first."""
     check_output(arguments)
     atexit.register(gc.freeze)  # Python's last collection, over all of torch, takes over a second
-    places = (str(Path(name).expanduser().resolve()) for name in (arguments.model, arguments.log))
-    folder = store.home() / "cache/daily" / store.digest(*places)
+    model, log = (str(Path(name).expanduser().resolve()) for name in (arguments.model, arguments.log))
+    folder = store.home() / "cache/daily" / store.digest(model, log)
+    delete_abandoned_jobs()
     with store.writing(folder), FileLock(folder.with_name(f".{folder.name}.lock")):
-        has_aged = _run(arguments, folder)
-    return AGED if has_aged and arguments.strict else 0
+        folder.mkdir(mode=0o700, exist_ok=True)
+        store.write_json(folder / "job.json", {"needs": [model, log if Path(log).exists() else str(Path(log).parent)]})
+        try:
+            return _run(arguments, folder)
+        except BaseException:  # what it holds could no longer be kept in step with the export
+            shutil.rmtree(folder)
+            raise
 
 
-def _run(arguments: Namespace, folder: Path) -> bool:
-    if not isinstance(predictor := load(arguments.model), Predictor):
+def _run(arguments: Namespace, folder: Path) -> int:
+    if not (Path(arguments.model).expanduser() / PREDICTOR).is_file():
+        learn = ["paperkit", "predict", arguments.model, arguments.log, "--churn", "7d", "--save", "churn"]
         raise PaperkitError(
-            f"{arguments.model} is a model, and has not learnt what to predict. Name a folder that predict --save has "
-            "written, and give the model as --segments-from."
+            f"{arguments.model} has not learnt what to predict. Name a folder that predict --save has written. To make "
+            f"one from a model: {shlex.join([*learn, '--out', 'risk.csv'])}"
         )
-    source = arguments.segments_from or arguments.model
-    model = load(source) if arguments.segments_from else predictor
-    model = model.model if isinstance(model, Predictor) else model
+    predictor, source = cast(Predictor, load(arguments.model)), arguments.segments_from or arguments.model
+    state, other = predictor._state, load(source) if arguments.segments_from else predictor
+    model = other.model if isinstance(other, Predictor) else other
+    schemas = predictor.model._fitted.schema, model._fitted.schema
     sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".toml"))
     code = store.digest(store.file_digest(sources), store.versions())
-    growing, state = GrowingFolder(_only(folder / "files", code)), predictor._state
+    growing = GrowingFolder(_only(folder / "files", code), frozenset(name for own in schemas for name in own.kinds))
     with ThreadPoolExecutor(1) as pool:
         # Their process takes a second to start.
         pool.submit(call_boosters, "contributions", [], np.zeros((0, 0)), np.zeros(0, int))
-        log = read(arguments, predictor.model._fitted.schema, growing)
+        log = read(arguments, schemas[0], growing)
+    if not growing.has_only_grown:
+        forget_removed_players(log, folder)
     conformed = predictor.model._conformed(log)
     print(f"Read {counted(len(growing.new), 'new file')}. The log ends at {format_moment(conformed.end())}.")
 
     own, segments = (store.file_digest([opened(name) / "entry.json"]) for name in (arguments.model, source))
     cache = PlayerCache(_only(folder / "players", store.digest(own, segments, code)))
+    kept = _only(folder / "scores", own)
     with ThreadPoolExecutor(1) as pool:  # much of scoring uses one core
         drift = pool.submit(ageing.input_drift, state, conformed)
         scores = explained(predictor, conformed, cache, whole_histories=arguments.whole_histories)
-    if model._fitted.schema != predictor.model._fitted.schema:  # it may read the files in another way
-        log = read(arguments, model._fitted.schema, growing)
-    members = segmented(model, log, cache, arguments.whole_histories)
+    if schemas[0] != schemas[1]:  # it may read the files in another way
+        log = read(arguments, schemas[1], growing, quietly=True)
+    members = segmented(model, up_to(log, None)[0], cache, arguments.whole_histories)
     table = scores.assign(segment=members["segment"], segment_name=members["name"])
     print(f"Scored {counted(cache.computed['scores'], 'player')}. The others' scores cannot have changed.")
     write_players([conformed.own_ids(table)], arguments.out)
-    cache.save()
+    cache.save(scores.index)
     growing.prune()
+    if conformed.coverage.fault:  # the reading has said what broke. Nothing is to be learnt from this log
+        return ALARM
 
     def calibration() -> ageing.Finding:
         if arguments.labels:
             return ageing.calibration(state, ageing.given_labels(state, conformed, arguments.labels))
-        return ageing.calibration(state, ageing.due_labels(state, conformed, scores, _only(folder / "scores", own)))
+        return ageing.calibration(state, ageing.due_labels(state, conformed, scores, kept))
 
-    found = [_check("Calibration", calibration), _check("Drift", drift.result)]
-    if any(found):
-        notify("The predictor has aged. Learn it again from the log as it stands, with paperkit predict --save.")
-    return any(found)
+    if has_aged := any([_check("Calibration", calibration), _check("Drift", drift.result)]):
+        notify(f"The predictor has aged. Learn it again{_how_to_learn(arguments, state.outcome)}")
+    return ALARM if has_aged and arguments.strict else 0
+
+
+def _how_to_learn(arguments: Namespace, outcome: Outcome | None) -> str:
+    if outcome and outcome.measure == "churn":
+        lengths = {"--churn": outcome.horizon, "--observe": outcome.observe, "--active": outcome.active}
+        labels = [word for flag, length in lengths.items() if length for word in (flag, _spelt(length.total_seconds()))]
+        labels += ["--active", EVERYONE] * (not outcome.active and not outcome.observe)
+    elif arguments.labels:
+        labels = ["--labels", arguments.labels]
+    else:
+        return ", in the way that it was made, from later labels."
+    out = Path(arguments.out)
+    words = [arguments.model, arguments.log, *labels, *as_flags(arguments.settings), "--save", arguments.model]
+    words += ["--whole-histories"] * arguments.whole_histories
+    return f": {shlex.join(['paperkit', 'predict', *words, '--out', str(out.with_stem(f'{out.stem}-learnt'))])}"
+
+
+def _spelt(seconds: float) -> str:
+    unit, length = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if not seconds % pair[1]), ("s", 1))
+    return f"{seconds / length:g}{unit}"
 
 
 def _check(title: str, check: Callable[[], ageing.Finding]) -> bool:

@@ -27,14 +27,17 @@ def inspect(arguments: Namespace) -> None:
         print(json.dumps(as_facts(log), indent=1) if arguments.json else log)
 
 
-def read(arguments: Namespace, schema: "Schema | None" = None, growing: GrowingFolder | None = None) -> EventLog:
+def read(
+    arguments: Namespace, schema: "Schema | None" = None, growing: GrowingFolder | None = None, quietly: bool = False
+) -> EventLog:
     """As a model's own log was read. A setting is given up only if the file has no such column, or no time fits it."""
     source, given = _source(arguments.log), arguments.settings
     remembered = schema.for_reading(locate(source)[1] | given) if schema else {}
     spare = {name: value for name, value in (schema.detected if schema else {}).items() if name in _IF_AMBIGUOUS}
     while True:
         try:
-            return announced(read_source(source, given, remembered, growing))
+            log = read_source(source, given, remembered, growing)
+            return log if quietly else announced(log)
         except SettingError as error:
             if error.setting in spare:
                 remembered[error.setting] = spare.pop(error.setting)

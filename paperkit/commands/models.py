@@ -14,7 +14,7 @@ from paperkit.commands.logs import read
 from paperkit.errors import PaperkitError, printable
 from paperkit.events.label_files import read_labels
 from paperkit.events.log import Cutoff, EventLog
-from paperkit.events.moments import up_to
+from paperkit.events.moments import as_moment, up_to
 from paperkit.events.reading import locate
 from paperkit.players.folders import MODEL, PREDICTOR, check_replaceable
 from paperkit.players.labels.outcomes import churn_labels
@@ -22,6 +22,8 @@ from paperkit.players.model import PlayerModel, load
 from paperkit.players.outputs import check_same_kind, merge_pieces
 from paperkit.players.predictor import Predictor
 from paperkit.runtime import distributed
+
+ALARM = 3  # the exit status where the scores are written, and something needs attention
 
 
 def fit(arguments: Namespace) -> None:
@@ -71,7 +73,7 @@ def segment(arguments: Namespace) -> None:
     write_players([table], arguments.out)
 
 
-def predict(arguments: Namespace) -> None:
+def predict(arguments: Namespace) -> int:
     learns = arguments.labels is not None or arguments.churn is not None
     _check_prediction(arguments, learns)
     model, predictor, log = _open(arguments)
@@ -92,7 +94,7 @@ def predict(arguments: Namespace) -> None:
         )
     if arguments.save is not None:
         predictor.save(arguments.save)
-        print(f"Wrote {arguments.save}")
+        print(f"Wrote {arguments.save}{'' if learns else ', a copy: it takes --churn or --labels to learn again'}")
     table = predictor.explain(log, arguments.as_of, whole_histories=arguments.whole_histories)
     print(f"Base rate, of the {predictor.base_rate}.")
     if "status" in table:
@@ -103,6 +105,8 @@ def predict(arguments: Namespace) -> None:
         told = "Backtest: learnt from {trained:,} labels before {moment}, scored on {tested:,} after."
         print(told.format(**table.attrs))
         _show(table)
+    moment = None if arguments.as_of is None else as_moment(arguments.as_of, log, "--as-of")
+    return ALARM if log.coverage.is_broken_at(moment) else 0
 
 
 def _cutoff(arguments: Namespace, model: PlayerModel, log: EventLog) -> "Cutoff | None":

@@ -4,10 +4,9 @@ Files can change how earlier ones are read: they can link two ids, repeat an eve
 at any sign of that, and the caller reads them all.
 """
 
-import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,19 +16,27 @@ import polars as pl
 from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.events.coverage import VISITS, find_coverage
-from paperkit.events.ingestion import NEVER_TIMED, ingest
+from paperkit.events.ingestion import NEVER_TIMED, NONE_NEARBY, ingest
 from paperkit.events.partitions import PLAYERS, PartitionIndex, count_players, rows_for, write_partition
 from paperkit.events.stages import group_and_sort
+from paperkit.events.tracking import checked_coverage
 from paperkit.readers.attributes import ATTRIBUTES
 from paperkit.readers.containers.tables import Table
+from paperkit.readers.installs import INSTALLS
 from paperkit.readers.names import FILE
 from paperkit.readers.read_report import ReadReport
 from paperkit.readers.respellings import merge_spellings
 
-_ALIKE = ("layout", "columns", "local_epochs", "attributes")
+_ALIKE = ("layout", "columns", "timezone", "local_epochs", "attributes")
 
 
-def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report: ReadReport, folder: Path) -> bool:
+def append(
+    earlier: Path,
+    read: Callable[[ReadReport], list[Table]],
+    read_report: ReadReport,
+    only: Collection[str],
+    folder: Path,
+) -> bool:
     """Whether the joined log was written to `folder`. Of its report, only the counts and the coverage are updated."""
     stored, described = store.read_json(earlier / "log.json"), read_report.description
     report = stored["report"]
@@ -41,18 +48,24 @@ def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         (later := Path(temporary) / "log").mkdir()
         try:
-            found = ingest(read(own), "the new files", own, later, Path(temporary), kinds)
+            found = ingest(read(own), "the new files", own, later, Path(temporary), kinds, only)
         except (PaperkitError, pl.exceptions.PolarsError):  # if it is a mistake, reading them all names it
             return False
         old, new = (PartitionIndex(each, pl.read_parquet(each / PLAYERS, glob=False)) for each in (earlier, later))
         if not _is_read_alike(stored, found) or _touches_earlier_rows(old, new, read_report):
             return False
         _write_events(old, new, report, read_report, folder)
-        visits = pl.concat(pl.read_parquet(each / VISITS, glob=False) for each in (earlier, later))
-    visits = visits.group_by("player", "hour").agg(pl.sum("events"), pl.max("last"))
-    visits.write_parquet(folder / VISITS)
-    coverage = find_coverage(visits, notices := ReadReport(described))
-    find_coverage(pl.read_parquet(earlier / VISITS, glob=False), outdated := ReadReport(described))
+        visits, attributes, installs = (
+            pl.concat((pl.read_parquet(each / name, glob=False) for each in (earlier, later)), how="diagonal")
+            for name in (VISITS, ATTRIBUTES, INSTALLS)
+        )
+    visits.group_by("player", "hour").agg(pl.sum("events"), pl.max("last")).write_parquet(folder / VISITS)
+    attributes.group_by("player").agg(pl.all().drop_nulls().first()).write_parquet(folder / ATTRIBUTES)
+    installs.group_by("player").min().write_parquet(folder / INSTALLS)
+    find_coverage(pl.read_parquet(earlier / VISITS, glob=False).drop_nulls("player"), outdated := ReadReport(described))
+    outdated.repairs.append(report["coverage"]["fault"])
+    stored["files"] |= found["files"]
+    coverage = checked_coverage(folder, stored["files"], notices := ReadReport(described), {})
     report |= {
         "rows": report["rows"] + found["report"]["rows"],
         "event_counts": dict(Counter(report["event_counts"]) + Counter(found["report"]["event_counts"])),
@@ -60,14 +73,15 @@ def append(earlier: Path, read: Callable[[ReadReport], list[Table]], read_report
         "integer_ids": report["integer_ids"] and found["report"]["integer_ids"],
         "repairs": [text for text in report["repairs"] if text not in outdated.repairs] + notices.repairs,
     }
-    shutil.copy(earlier / ATTRIBUTES, folder)
     store.write_json(folder / "log.json", stored)
     return True
 
 
 def _depends_on_other_rows(report: dict[str, Any]) -> bool:
     """Names are respelt, and missing times filled in, from a player's rows in any file."""
-    return bool(report["merged_names"] or report["events_without_time"] or NEVER_TIMED in report["dropped"])
+    return bool(
+        report["merged_names"] or report["events_without_time"] or {NEVER_TIMED, NONE_NEARBY} & {*report["dropped"]}
+    )
 
 
 def _is_read_alike(stored: dict[str, Any], found: dict[str, Any]) -> bool:
@@ -79,7 +93,8 @@ def _is_read_alike(stored: dict[str, Any], found: dict[str, Any]) -> bool:
         and {*new["notes"]} <= {*old["notes"]}
         and new["event_counts"].keys() <= old["event_counts"].keys()
         and {*new["passive_events"]} <= {*old["passive_events"]}
-        and (bool(new["passive_events"]) or new["event_counts"].keys().isdisjoint(old["passive_events"]))
+        and new["event_counts"].keys() & {*old["passive_events"]} <= {*new["passive_events"]}
+        and {*(found["needed"] or ())} <= {*(stored["needed"] or ())}
         and all(_fits(field, *fields.get(field["name"], ("", {}))) for field in found["fields"])
     )
 

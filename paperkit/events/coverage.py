@@ -26,16 +26,25 @@ class Coverage:
     end: datetime | None  # if the events after it have wrong clocks
     outages: list[tuple[datetime, datetime]]
     silence: timedelta  # the longest that is ordinary, such as a night or a weekend
+    fault: str | None = None  # what has broken in the tracking, if that is why the log ends at `end`
+    broken_from: datetime | None = None
 
     def to_dict(self) -> dict[str, Any]:
         outages = [[start.isoformat(), end.isoformat()] for start, end in self.outages]
-        return {"end": self.end and self.end.isoformat(), "outages": outages, "silent_hours": self.silence // _HOUR}
+        moments = {"end": self.end, "broken_from": self.broken_from}
+        found = {name: moment and moment.isoformat() for name, moment in moments.items()}
+        return found | {"outages": outages, "silent_hours": self.silence // _HOUR, "fault": self.fault}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         read = datetime.fromisoformat
         outages = [(read(start), read(end)) for start, end in stored["outages"]]
-        return cls(stored["end"] and read(stored["end"]), outages, stored["silent_hours"] * _HOUR)
+        end, broken_from = (stored[name] and read(stored[name]) for name in ("end", "broken_from"))
+        return cls(end, outages, stored["silent_hours"] * _HOUR, stored["fault"], broken_from)
+
+    def is_broken_at(self, moment: datetime | None) -> bool:
+        """Whether tracking broke before a moment, or with None at all."""
+        return bool(self.broken_from and (moment is None or moment > self.broken_from))
 
     def clock(self, time: pl.Expr) -> pl.Expr:
         """The time, less the outages before it."""
@@ -66,19 +75,16 @@ class Coverage:
 
 
 def hourly_visits(rows: pl.LazyFrame) -> pl.DataFrame:
-    """The `events` of each hashed `player` in each `hour`, and the time of the `last`."""
-    hour = (pl.col("time").dt.epoch("s") // 3600).alias("hour")
-    by_hour = rows.drop_nulls("time").group_by(pl.col("player").hash(), hour)
+    """The `events` of each hashed `player` in each `hour`, and the time of the `last`. Nobody's have no player."""
+    player, hour = pl.col("player"), (pl.col("time").dt.epoch("s") // 3600).alias("hour")
+    by_hour = rows.drop_nulls("time").group_by(pl.when(player.is_not_null()).then(player.hash()), hour)
     return by_hour.agg(events=pl.len(), last=pl.col("time").max()).collect()
 
 
 def find_coverage(visits: pl.DataFrame, read_report: ReadReport) -> Coverage:
     if visits.is_empty():
         return Coverage(None, [], _HOUR)
-    is_first = pl.col("hour") == pl.col("hour").min().over("player", pl.col("hour") // 24)  # a player counts once a day
-    hours = visits.with_columns(players=is_first).group_by("hour").agg(pl.sum("events", "players")).sort("hour")
-    # A few rows from long ago would make any later silence look ordinary.
-    hours = hours.filter(pl.col("events").cum_sum() > _STRAY / 2 * pl.col("events").sum())
+    hours = _by_hour(visits)
     origin = hours["hour"][0] // 24 * 24
     events, players = (np.bincount(hours["hour"] - origin, hours[name]) for name in ("events", "players"))
     stop, end = min(_after_a_cliff(players, events, origin), _after_a_gap(visits, hours) - origin), None
@@ -95,7 +101,7 @@ def find_coverage(visits: pl.DataFrame, read_report: ReadReport) -> Coverage:
     for first, last in outages:
         covered[first:last] = False
     gaps = np.diff(np.flatnonzero(events[:stop][covered]))
-    moments = [(_moment(origin + first), _moment(origin + last)) for first, last in outages]
+    moments = [(at_hour(origin + first), at_hour(origin + last)) for first, last in outages]
     if moments:
         spelt = "; ".join(f"{counted((b - a).days, 'day')} from {a:%Y-%m-%d %H:%M} UTC" for a, b in moments[:5])
         read_report.repair(
@@ -105,7 +111,22 @@ def find_coverage(visits: pl.DataFrame, read_report: ReadReport) -> Coverage:
     return Coverage(end, moments, (1 + int(gaps.max(initial=0))) * _HOUR)
 
 
-def _moment(hour: int) -> datetime:
+def hour_after_the_last(visits: pl.DataFrame) -> int:
+    """Of those that are not plainly from wrong clocks."""
+    return _after_a_gap(visits, _without_strays(visits.group_by("hour").agg(pl.sum("events"))))
+
+
+def _by_hour(visits: pl.DataFrame) -> pl.DataFrame:
+    is_first = pl.col("hour") == pl.col("hour").min().over("player", pl.col("hour") // 24)  # a player counts once a day
+    return _without_strays(visits.with_columns(players=is_first).group_by("hour").agg(pl.sum("events", "players")))
+
+
+def _without_strays(hours: pl.DataFrame) -> pl.DataFrame:
+    """A few rows from long ago would make any later silence look ordinary."""
+    return hours.sort("hour").filter(pl.col("events").cum_sum() > _STRAY / 2 * pl.col("events").sum())
+
+
+def at_hour(hour: int) -> datetime:
     return datetime.fromtimestamp(int(hour) * 3600, UTC)
 
 
@@ -181,7 +202,7 @@ def _missed(days: np.ndarray, day: int, run: range, origin: int) -> float:
     """The players of this day of the week, if they are missing. In a log of one week, only the weekend may be quiet."""
     others = sorted((d for d in range(day % 7, len(days), 7) if d not in run), key=lambda d: abs(d - day))[:4]
     if not others:
-        return float(np.median(np.delete(days, run))) * (_moment(origin + 24 * day).weekday() < 5)
+        return float(np.median(np.delete(days, run))) * (at_hour(origin + 24 * day).weekday() < 5)
     usual = float(np.median(days[others]))
     return usual * (usual >= _USUAL and days[day] <= 2 * _QUIET * usual)
 

@@ -71,6 +71,7 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
         ("Players", f"{summary['players']:,}" + " (a selection; the counts of rows are the source's)" * log.is_view),
         ("Sessions", f"{summary['sessions']:,}, split at gaps of {described.session_gap}"),
         ("Time span", f"{summary['start']} to {summary['end']}{zone}"),
+        ("Revenue", _revenue(report)),
         ("Rows read", f"{report['rows']:,}" + f" from {report['tables']:,} files or sheets" * (report["tables"] > 1)),
         ("Rows dropped", _counts(report["dropped"]) or "none"),
         ("Kept with no time", f"{report['events_without_time']:,}"),
@@ -85,6 +86,13 @@ def as_overview(log: "EventLog") -> list[tuple[str, ...]]:
     if len(skipped) > _MOST_FILES:
         skipped[_MOST_FILES:] = [f"and {len(skipped) - _MOST_FILES:,} more, which --json lists"]
     return rows + [("Files skipped" * (place == 0), text) for place, text in enumerate(skipped)]
+
+
+def _revenue(report: dict[str, Any]) -> str:
+    if not (found := report["revenue"]):
+        return f"none: {report['revenue_note']}"
+    total = f"{found['total']:,.2f} {found['currency'] or '(no currency is named)'}"
+    return f"{total} from {counted(found['payers'], 'payer')}: {report['revenue_note']}"
 
 
 def _fields(log: "EventLog") -> list[tuple[str, ...]]:

@@ -20,6 +20,10 @@ _OPTIONAL = {
     "skip_fields": (["chat"], "left out, if the log has them"),
     "passive_events": (["gift_received"], "more events that are not play, beside uninstalls and the like"),
     "play_events": (["email_sent"], "events that are play, whatever their name suggests"),
+    "revenue": (
+        {"amount": "price", "events": ["purchase"], "currency": "USD"},
+        "where real money is (docs/reading.md)",
+    ),
     "complete": (True, "no day is missing, and the last rows have sound clocks"),
     "attributes": ("players.csv", "a row a player, with columns such as country"),
     "merge_ids": (True, "ids that differ only in case or leading zeros are one player"),
@@ -97,4 +101,6 @@ def _pairs(table: dict[str, str]) -> list[str]:
 
 def _value(value: Any) -> str:
     """JSON spells these as TOML does, but for one control character."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_value(key)} = {_value(each)}' for key, each in value.items())} }}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,31 +11,42 @@ import polars as pl
 
 from paperkit.errors import ColumnError, PaperkitError, listing
 from paperkit.events import stages
-from paperkit.events.coverage import VISITS, find_coverage, hourly_visits
+from paperkit.events.coverage import VISITS, hourly_visits
 from paperkit.events.folding import fold_parameters, fold_parts
 from paperkit.events.identities import has_links, link_players, without_zero
 from paperkit.events.partitions import partition_by_player, write_partitions
-from paperkit.events.repeats import mark_overlaps
+from paperkit.events.repeats import overlap_marks
+from paperkit.events.revenue import write_revenue
 from paperkit.events.splits import draws
-from paperkit.readers.attributes import read_attributes, set_aside, with_attributes
+from paperkit.events.tracking import checked_coverage, file_ends
+from paperkit.readers.attributes import ATTRIBUTES, is_platform, read_attributes, set_aside, with_attributes
 from paperkit.readers.cells import normalised_text
 from paperkit.readers.columns import Roles
-from paperkit.readers.containers.tables import Table
-from paperkit.readers.description import advice
-from paperkit.readers.event_types import as_stored, check_events, passive_events
+from paperkit.readers.containers.tables import Table, without_maps
+from paperkit.readers.description import Description, advice
+from paperkit.readers.event_types import as_stored, by_source, check_events, passive_events
 from paperkit.readers.fields import MODELLED, Field, infer_fields
 from paperkit.readers.guessing import guess_columns
 from paperkit.readers.hindsight import without_hindsight
+from paperkit.readers.installs import INSTALLS, install_column, read_installs
 from paperkit.readers.joining import Joined, join_tables
 from paperkit.readers.keys import NOT_A_PLAYER
 from paperkit.readers.names import DEPTH, FILE, FROM_BELOW, KEY, KEYS, words
 from paperkit.readers.profiling import OWNER
 from paperkit.readers.read_report import ReadReport
 from paperkit.readers.respellings import merge_spellings
-from paperkit.readers.time_checks import WRITTEN, check_finest_clock, check_times, find_time_parser, newest_first
-from paperkit.readers.times import TimeParser
+from paperkit.readers.time_checks import (
+    WRITTEN,
+    check_finest_clock,
+    check_times,
+    find_time_parser,
+    newest_first,
+    without_untimed_blocks,
+)
+from paperkit.readers.times import PLAUSIBLE, TimeParser
 
 NEVER_TIMED = "no time in any of the player's rows"
+NONE_NEARBY = "no time, nor any nearby"
 _FEW = 3  # events with no time, which even a tiny log may have
 _ENVIRONMENT = re.compile(r"(^|_)env(ironment)?(_name)?$")
 
@@ -46,12 +58,16 @@ def ingest(
     folder: Path,
     scratch: Path,
     kinds: dict[str, str] | None = None,
+    only: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """Writes the events, and returns the report and the fields. `kinds` are fixed for those fields that there are."""
-    described = read_report.description
+    """Writes the events, and returns the report and the fields. `kinds` are fixed for those fields that there are.
+
+    With `only`, no other field is stored, nor anything that scoring has no use for.
+    """
+    told = described = read_report.description
     if not any(table.height for table in tables):
         raise _nothing_in(label, tables, read_report)
-    joined = join_tables(tables, read_report)
+    joined = join_tables(without_maps(tables, read_report), read_report)
     columns, broken_before = joined.columns, read_report.broken_lines
     main, time_column = joined.roles[0], columns["time"][0]
     parser = find_time_parser(joined.rows, time_column, read_report, main.layout.local_epochs)
@@ -62,18 +78,19 @@ def ingest(
     rows = without_zero(rows, read_report)
     if is_linked := has_links(rows):
         rows = _written_down(link_players(rows, read_report), scratch / "linked.parquet")
-    identified, dropped = _identified(rows)
+    identified, nobodys, dropped = _identified(rows)
     identified = check_times(identified, time_column, parser, read_report)
     _check_mostly_timed(identified, max(tables, key=lambda table: table.height), main, read_report)
-    as_written = identified
+    identified, untimed = without_untimed_blocks(identified, read_report)
+    as_written, sent = by_source(identified, described)
     identified, counted = _in_one_spelling(as_written, read_report)
+    is_respelt = identified is not as_written
 
     event_counts = dict(counted.group_by("event").agg(pl.sum("len")).sort("event").rows())
     check_events(list(event_counts), label, read_report)
-    passive = passive_events(list(event_counts), joined, read_report)
-    visits = hourly_visits(identified.filter(~pl.col("event").is_in(passive)) if passive else identified)
-    visits.write_parquet(folder / VISITS)
-    coverage = find_coverage(visits, read_report)
+    passive = passive_events(list(event_counts), sent, joined, read_report)
+    played = identified.filter(~pl.col("event").is_in(passive)) if passive else identified
+    pl.concat(map(hourly_visits, (played, *nobodys))).write_parquet(folder / VISITS)
     retained = stages.retain_events(identified, described.events)
     sizes = stages.retain_events(counted.lazy(), described.events).group_by("player").agg(pl.sum("len")).collect()
     if sizes.is_empty():
@@ -87,12 +104,21 @@ def ingest(
         fixed = {name: kind for name, kind in kinds.items() if name in (*names, *given)}
         read_report.description = described = replace(described, kinds=fixed)
     fields = infer_fields(owned, [*names, *given], joined.envelope, parser, read_report)
-    fields = set_aside(retained, fields, given, described, folder)
+    fields, attributes = set_aside(retained, fields, given, replace(described, kinds=_kept(described) | told.kinds))
     fields = without_hindsight(retained, fields, described.asked_for)
     _check_environments(retained, fields, read_report)
+    if only is not None:
+        fields = [f if f.column in only else replace(f, kind="ignore", reason="no model reads it") for f in fields]
+        attributes = attributes.select("player", *filter(is_platform, attributes.columns))
+    attributes.write_parquet(folder / ATTRIBUTES)
+    installed = install_column([name for name in (*names, *given) if name not in told.unwanted], main.layout)
+    read_installs(retained, installed, parser).write_parquet(folder / INSTALLS)
+    files = file_ends(played, tables, untimed, read_report)
+    coverage = checked_coverage(folder, files, read_report, untimed if len(tables) == 1 else {})
     if len(tables) > 1:
-        compared = [field.column for field in fields if field.kind in MODELLED and field.item is None]
-        retained = mark_overlaps(retained, total, compared, read_report)
+        compared = [f.column for f in fields if f.kind in MODELLED and f.item is None and f.column in names]
+        if (copy := overlap_marks(identified, total, compared, read_report)) is not None:
+            identified, retained = identified.with_columns(copy), retained.with_columns(copy)
     if backwards := newest_first(identified, len(tables) == 1):
         read_report.note(
             f"The newest events come first in {listing(backwards, 3)}, so ties are read from the bottom up."
@@ -108,12 +134,11 @@ def ingest(
     players, counts, left_out = write_partitions(events, described.gap, passive, folder)
     if players.is_empty():
         raise PaperkitError(f"The time column {time_column!r} of {label} is empty. Name another column.")
-    _write_raw_sample(
-        identified.select("row", "player", "time", "event", *names),
-        players,
-        [f for f in fields if f.column in names],
-        folder,
-    )
+    report: dict[str, Any] = {"revenue": None, "revenue_note": "it was not read."}
+    if only is None:
+        own = [field for field in fields if field.column in names]
+        _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, own, folder)
+        report = write_revenue(identified, own, joined, folder)
 
     dropped |= {
         "part of an event on another row": folded,
@@ -121,11 +146,13 @@ def ingest(
         "not among the events to keep": sum(event_counts.values()) - int(sizes["len"].sum()),
         "delivered again": counts["redelivered"],
         NEVER_TIMED: counts["never timed"],
+        NONE_NEARBY: sum(untimed.values()),
     }
-    report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report)
-    report |= {"attributes": given, "merged_names": is_linked or identified is not as_written}
+    report = _of_tables(joined) | {"rows": total} | _of_rows(dropped, counts, read_report) | report
+    report |= {"attributes": given, "merged_names": is_linked or is_respelt}
     report |= {"event_counts": dict(Counter(event_counts) - left_out), "passive_events": passive}
-    report |= {"fields_per_event": _fields_per_event(retained, fields), "local_epochs": parser.local_epochs}
+    report |= {"fields_per_event": _fields_per_event(retained, fields)}
+    report |= {"timezone": parser.timezone, "local_epochs": parser.local_epochs}
     is_text = not read_report.text_columns.isdisjoint(columns["player"])
     is_whole = (players["player"].cast(pl.Int64, strict=False).cast(pl.String)).eq_missing(players["player"]).all()
     report |= {
@@ -133,7 +160,12 @@ def ingest(
         "integer_ids": is_whole and not is_text,
         "day_first": read_report.day_first,
     }
-    return {"report": report, "fields": [asdict(field) for field in fields]}
+    needed = None if only is None else joined.needed_for([*only, *attributes.columns[1:], *installed])
+    return {"report": report, "fields": [asdict(field) for field in fields], "files": files, "needed": needed}
+
+
+def _kept(described: Description) -> dict[str, str]:
+    return {name: kind for name, kind in described.kinds.items() if kind != "ignore"}
 
 
 def _of_tables(joined: Joined) -> dict[str, Any]:
@@ -193,13 +225,15 @@ def _one_row_an_event(rows: pl.LazyFrame, joined: Joined, scratch: Path) -> pl.L
     return fold_parts(rows, scratch) if DEPTH in rows.collect_schema() else rows
 
 
-def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, dict[str, int]]:
-    """The rows that have a player, and how many have none."""
-    nobody = pl.col("player").is_null()
+def _identified(rows: pl.LazyFrame) -> tuple[pl.LazyFrame, list[pl.LazyFrame], dict[str, int]]:
+    """The rows that have a player, any that should have one and have none, and how many are dropped."""
+    nobody, is_other = pl.col("player").is_null(), pl.lit(False)
     if NOT_A_PLAYER in rows.collect_schema():
-        nobody |= pl.col(NOT_A_PLAYER).fill_null(False)
-    count = int(rows.select(nobody.sum()).collect().item())
-    return rows.filter(~nobody) if count else rows, {"no player": count}
+        is_other = pl.col(NOT_A_PLAYER).fill_null(False)
+    if not (count := int(rows.select((nobody | is_other).sum()).collect().item())):
+        return rows, [], {}
+    lost = rows.filter(nobody & ~is_other & pl.col("time").is_between(*PLAUSIBLE))
+    return rows.filter(~nobody & ~is_other), [lost], {"no player": count}
 
 
 def _in_one_spelling(rows: pl.LazyFrame, read_report: ReadReport) -> tuple[pl.LazyFrame, pl.DataFrame]:

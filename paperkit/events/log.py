@@ -3,31 +3,35 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import polars as pl
 
 from paperkit import store
-from paperkit.errors import PaperkitError, listing
+from paperkit.errors import PaperkitError, listing, require
 from paperkit.events import display
 from paperkit.events.coverage import Coverage
 from paperkit.events.label_files import read_labels
 from paperkit.events.moments import Moment, as_moment
 from paperkit.events.partitions import PLAYERS, PartitionIndex
+from paperkit.events.revenue import PAYMENTS
 from paperkit.events.splits import draws
 from paperkit.events.stages import is_activity
-from paperkit.readers.attributes import ATTRIBUTES
+from paperkit.readers.attributes import ATTRIBUTES, in_one_case
 from paperkit.readers.containers.frames import as_polars
 from paperkit.readers.description import Description
-from paperkit.readers.fields import Field, kinds_among
+from paperkit.readers.fields import MODELLED, Field, kinds_among
+from paperkit.readers.hindsight import never_changing
+from paperkit.readers.installs import INSTALLS
 from paperkit.readers.times import TIME
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Cutoff: TypeAlias = "Moment | pl.DataFrame | pd.DataFrame"  # one for all, or a frame of `player` and `cutoff`
+UNDATED = "one value a player, which may date from after the cutoff"
 
 
 class EventLog:
@@ -86,8 +90,31 @@ class EventLog:
     def attributes(self) -> "pd.DataFrame":
         """By player, as text: the table of attributes, and their first country, platform and the like in the log."""
         table = pl.read_parquet(self._folder / ATTRIBUTES, glob=False)
+        table = table.with_columns(in_one_case(table[name]) for name in table.columns[1:])
         table = self.players.select("player").join(table, on="player", how="left", maintain_order="left")
         return self.own_ids(table.to_pandas().set_index("player"))
+
+    def payments(self) -> pl.DataFrame:
+        """The `player`, `time`, `event` and `amount` of the players' payments, and below 0 of their refunds."""
+        require(self.report["revenue"], f"There is no revenue: {self.report['revenue_note']}")
+        paid = pl.read_parquet(self._folder / PAYMENTS, glob=False).join(self.players, on="player", how="semi")
+        for limits, is_inside in ((self._cutoffs, pl.Expr.lt), (self._starts, pl.Expr.ge)):
+            if limits is not None:
+                paid = paid.join(limits, on="player").filter(is_inside(pl.col("time"), pl.col("cutoff"))).drop("cutoff")
+        return paid.sort("player", "time")
+
+    def new_players(self) -> Self:
+        """A view without the players who installed before the log began, if the log says when they installed."""
+        installs = pl.read_parquet(self._folder / INSTALLS, glob=False)
+        if installs.is_empty():
+            return self
+        first = pl.col("first")
+        spans = (
+            EventLog(self._folder).spans().with_columns(start=first.quantile(0.01, "lower"))
+        )  # past stray early rows
+        earliest = pl.min_horizontal("start", first - timedelta(minutes=1))
+        veterans = spans.join(installs, on="player").filter(pl.col("installed") < earliest)
+        return self.select(self.players.join(veterans, on="player", how="anti")["player"])
 
     def select(self, players: Iterable[str | int]) -> Self:
         """A view of these players."""
@@ -100,7 +127,8 @@ class EventLog:
     def before(self, cutoff: Cutoff) -> "EventLog":
         """A view of the events before a moment, or before each `player`'s own `cutoff`. Players with none are gone.
 
-        Its fields have the kinds that those events show, as in a file that ended there.
+        Its fields have the kinds that those events show, as in a file that ended there. A field that never changes for
+        a player, such as a status, may have been joined on at export, and is left out unless the description names it.
         """
         view, whole = self._before(cutoff), EventLog(self._folder)
         limits = cutoff if self._cutoffs is None or view._cutoffs is None else view._cutoffs
@@ -116,7 +144,11 @@ class EventLog:
         if retyped := {name: field.kind for name, field in changed.items() if field.kind != "ignore"}:
             view._earlier_kinds = self._earlier_kinds | retyped
             view = view.with_settings({})
-        if unused := {name: field for name, field in changed.items() if field.kind == "ignore"}:
+        unused = {name: field for name, field in changed.items() if field.kind == "ignore"}
+        inferred = {f.name: f for f in self._stored if f.kind in MODELLED and f.item is None and f.name not in unused}
+        names = [name for name in inferred if name not in self.description.asked_for]
+        unused |= {n: replace(inferred[n], kind="ignore", reason=UNDATED) for n in never_changing(whole.scan(), names)}
+        if unused:
             view.fields = [unused.get(field.column, field) for field in view.fields]
             view.fingerprint = store.digest(view.fingerprint, sorted(unused))
         return view
@@ -196,7 +228,10 @@ class EventLog:
             (events.filter(self.is_play) if self.passive else events).select(pl.col("time").max()).collect().item()
         )
         last = min(last, self.coverage.end or last)
-        return self._until if self._until and self._until <= last + self.coverage.silence else last
+        is_known = (
+            self._until and self._until <= last + self.coverage.silence and not self.coverage.is_broken_at(self._until)
+        )
+        return self._until if self._until and is_known else last
 
     def sample(self, *, events: int | None = None, players: int | None = None) -> Self:
         """A view of randomly drawn whole players, up to the one who reaches either limit. Every call draws the same."""
@@ -228,7 +263,7 @@ class EventLog:
         time = pl.col("time")
         spans = self.scan().select(types=pl.col("event").n_unique(), start=time.min(), end=time.max())
         types, start, end = spans.collect().row(0)
-        end = end and max(start, min(end, self.coverage.end or end))
+        end = end if self.coverage.fault else end and max(start, min(end, self.coverage.end or end))
         return {
             "events": int(self.players["events"].sum()),
             "players": self.players.height,

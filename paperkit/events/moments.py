@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -31,6 +32,12 @@ def format_moment(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
+def format_day(log: "EventLog") -> str:
+    """The last day that the log tells of, in its own zone."""
+    last = (end := log.end()) - INSTANT * (end == log._until)  # a view stops just before its cutoff
+    return f"{last.astimezone(ZoneInfo(log.description.timezone or 'UTC')):%Y-%m-%d}"
+
+
 def format_duration(length: timedelta) -> str:
     units = {"day": 86400, "hour": 3600, "minute": 60}
     unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
@@ -56,10 +63,12 @@ def latest_known(log: "EventLog") -> datetime:
 
 
 def up_to(log: "EventLog", as_of: Moment | None) -> tuple["EventLog", datetime]:
-    """The log as it stood at a moment, by default its end, and that moment."""
-    if as_of is None:
+    """The log as it stood at a moment, by default its end, and that moment. It stops where tracking broke."""
+    moment = None if as_of is None else as_moment(as_of, log, "The time to predict from")
+    if log.coverage.is_broken_at(moment):
+        return log._before(log.end() + INSTANT), log.end()
+    if moment is None:
         return log, log.end()
-    moment = as_moment(as_of, log, "The time to predict from")
     if moment > latest_known(log):
         raise PaperkitError(
             f"The log ends at {format_moment(log.end())}, and cannot tell who was absent until "

@@ -65,6 +65,7 @@ def read_events(
     session_gap: str | None = None,
     passive_events: list[str] | None = None,
     play_events: list[str] | None = None,
+    revenue: str | dict[str, Any] | None = None,
     events: list[str] | None = None,
     fields: list[str] | None = None,
     kinds: dict[str, str] | None = None,
@@ -123,14 +124,19 @@ def announced(log: EventLog) -> EventLog:
 def _command(path: str | os.PathLike[str], settings: dict[str, Any]) -> str:
     if not all(name in FLAGS and isinstance(value, str | bool) for name, value in settings.items()):
         return _call(settings)
-    words = ["paperkit", "inspect", f"./{path}" if str(path).startswith("-") else os.fspath(path)]
+    log = f"./{path}" if str(path).startswith("-") else os.fspath(path)
+    return shlex.join(["paperkit", "inspect", log, *as_flags(settings)])
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    words = []
     for name, value in settings.items():
         flag = name.replace("_", "-")
         if isinstance(value, str):
             words += [f"--{flag}={value}"] if value.startswith("-") else [f"--{flag}", value]
         elif value or name != "skip_broken":
             words.append(f"--{flag}" if value else f"--no-{flag}")
-    return shlex.join(words)
+    return words
 
 
 def _call(settings: dict[str, Any]) -> str:
@@ -158,9 +164,11 @@ def _folder(source: pl.DataFrame | Path | str, settings: dict[str, Any], growing
         if (beside := read_report.description.attributes) and len(files) > 1:
             files = {name: path for name, path in files.items() if path.resolve() != Path(beside).resolve()}
         if growing is None:
-            return _stored(label, _content(files), read_report, lambda reader: reader.from_files(files))
+            return _stored(label, _content(files), read_report, lambda reader: reader.from_files(files), source)
         settings_key = store.digest(_fingerprint("", read_report), label)
-        return growing.stored(files, read_report, settings_key, partial(_ingest, label, "", read_report))
+        return growing.stored(
+            files, read_report, settings_key, partial(_ingest, label, "", source, only=growing.fields)
+        )
     public = PUBLIC_LOGS[source]
     read_report = ReadReport(replace(read_report.description, **(public.settings | settings)), notes=[public.credit])
     files = public.fetch()
@@ -198,19 +206,33 @@ def _fingerprint(content: str, read_report: ReadReport) -> str:
     return store.digest(content, settings, *([store.file_digest([Path(table)])] if table else []))
 
 
-def _stored(label: str, content: str, read_report: ReadReport, read: Callable[[TableReader], list[Table]]) -> Path:
+def _stored(
+    label: str,
+    content: str,
+    read_report: ReadReport,
+    read: Callable[[TableReader], list[Table]],
+    path: Path | None = None,
+) -> Path:
     fingerprint, table = _fingerprint(content, read_report), read_report.description.attributes
     key = store.digest(fingerprint, label, table, read_report.skipped_files, Code((__name__,)).key())
-    return store.entry(f"cache/logs/{key}", partial(_ingest, label, fingerprint, read_report, read))
+    return store.entry(f"cache/logs/{key}", partial(_ingest, label, fingerprint, path, read_report, read))
 
 
 def _ingest(
-    label: str, fingerprint: str, read_report: ReadReport, read: Callable[[TableReader], list[Table]], folder: Path
+    label: str,
+    fingerprint: str,
+    path: Path | None,
+    read_report: ReadReport,
+    read: Callable[[TableReader], list[Table]],
+    folder: Path,
+    only: frozenset[str] | None = None,
 ) -> None:
+    """The log remembers its `path`, so that players who are removed from there can be removed from the store."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         try:
-            stored = ingest(read(TableReader(Path(scratch), read_report)), label, read_report, folder, Path(scratch))
+            tables = read(TableReader(Path(scratch), read_report))
+            stored = ingest(tables, label, read_report, folder, Path(scratch), only=only)
         except pl.exceptions.PolarsError as error:
             raise PaperkitError(f"Cannot read {label} as a table of events: {str(error).splitlines()[0]}") from error
-    description = asdict(read_report.description)
-    store.write_json(folder / "log.json", {"fingerprint": fingerprint, "description": description, **stored})
+    stored |= {"description": asdict(read_report.description), "path": path and str(path.resolve())}
+    store.write_json(folder / "log.json", {"fingerprint": fingerprint, **stored})

@@ -1,9 +1,11 @@
 """Events that a log holds twice: delivered again, or exported in two files whose periods overlap."""
 
+from itertools import compress
+
 import polars as pl
 
 from paperkit.errors import listing
-from paperkit.readers.names import EVENT_ID, FILE, ORDER, OVERLAPPING
+from paperkit.readers.names import EVENT_ID, FILE, ORDER, OVERLAPPING, RESENT
 from paperkit.readers.read_report import ReadReport
 
 _SAME = ("player", "time", "event")
@@ -12,14 +14,24 @@ _MOSTLY = 0.8
 _MOST_COPIES = 8
 
 
-def mark_overlaps(rows: pl.LazyFrame, height: int, fields: list[str], read_report: ReadReport) -> pl.LazyFrame:
-    """Equal rows can be two real events. They are one if, over a period, one file has little but another's rows."""
+def overlap_marks(rows: pl.LazyFrame, height: int, fields: list[str], read_report: ReadReport) -> pl.Expr | None:
+    """The column `OVERLAPPING`, if it is needed.
+
+    Equal rows can be two real events. They are one if, over a period, one file has little but another's rows.
+    """
     some = rows.filter(pl.col("player").hash() % max(1, height // _SAMPLED) == 0).drop_nulls("time")
-    if not (_overlaps(some, []) and (pairs := _overlaps(some, fields))):  # the first look spares reading the fields
-        return rows
+    if not (possible := _overlaps(some, [])):  # the first look spares reading the fields
+        return None
+    # An export that is made again can have more columns, so two files are compared on those that both have.
+    filled = some.group_by(FILE).agg(pl.col("row", *fields).count() > 0).collect().rows_by_key(FILE, unique=True)
+    shared = {pair: tuple(compress(fields, map(min, *(filled[name][1:] for name in pair)))) for pair in possible}
+    found = {names: _overlaps(some, list(names)) for names in set(shared.values())}
+    if not (pairs := [pair for pair, names in shared.items() if pair in found[names]]):
+        return None
     read_report.note(f"Files overlap, such as {listing(pairs[0])}. An event that is in several counts once.")
-    files = list({name for pair in pairs for name in pair})
-    return rows.with_columns(pl.when(pl.col(FILE).is_in(files)).then(pl.col(FILE).hash()).alias(OVERLAPPING))
+    files, copy = list({name for pair in pairs for name in pair}), pl.selectors.by_name(OVERLAPPING, require_all=False)
+    marks = pl.when(pl.col(FILE).is_in(files)).then(pl.struct(FILE, copy).hash())
+    return pl.coalesce(marks, copy).alias(OVERLAPPING)
 
 
 def _overlaps(rows: pl.LazyFrame, fields: list[str]) -> list[tuple[str, str]]:
@@ -53,6 +65,9 @@ def without_repeats(rows: pl.DataFrame) -> pl.DataFrame:
     if EVENT_ID in rows:
         fullest = rows.sort(pl.sum_horizontal(pl.col("row", *fields).is_null()), maintain_order=True)
         rows = _firsts(fullest, [pl.col(EVENT_ID)], ~has_id)
+    if RESENT in rows:
+        is_first = pl.struct("player", "event", RESENT).hash().is_first_distinct()
+        rows = rows.sort("time", "row", nulls_last=True).filter(is_first | pl.col(RESENT).is_null())
     return rows
 
 

@@ -108,16 +108,16 @@ def input_drift(state: PredictorState, log: EventLog) -> Finding:
     """The log's last week against the last that was learnt from. Whole histories grow, and would always differ."""
     then, now = _learnt_until(state), log.end() + INSTANT
     length = min(_PERIOD, state.history.span)
-    require(
-        log.coverage.earlier(now, length) >= then,
-        f"it needs {format_duration(length)} of play after {format_moment(then)}.",
-    )
-    is_there = log.spans()["first"].min() <= log.coverage.earlier(then, 0.9 * length)  # type: ignore[operator]
-    require(is_there, f"the log lacks some of the {format_duration(length)} before {format_moment(then)}.")
-    periods = [log.since(log.coverage.earlier(end, length))._before(end) for end in (then, now)]
-    for period in periods:
+    # Until the log goes beyond the one that was learnt from, learning again would change nothing.
+    due = then + (state.outcome.horizon + state.outcome.delay + length / 2 if state.outcome else length)
+    require(now >= max(due, then + length), f"it needs play until {format_moment(max(due, then + length))}.")
+    start = log.coverage.earlier(then, length)
+    is_there = log.spans()["first"].min() <= log.coverage.earlier(start, length / 2)  # type: ignore[operator]
+    require(is_there, f"the log lacks some of the {format_duration(2 * length)} before {format_moment(then)}.")
+    earlier, *periods = [log.since(log.coverage.earlier(end, length))._before(end) for end in (start, then, now)]
+    for period in (earlier, *periods):
         period.fields = [field for field in log.fields if field.column in state.model._fitted.schema.kinds]
-    table = drift.input_drift(*drift.drift_samples(*periods))
+    table = drift.input_drift(*drift.drift_samples(*periods), (earlier.sample(players=_MOST), (now - then) / length))
     moved = [f"{name} ({row.before:.3g} to {row.after:.3g})" for name, row in table[table["drifted"]].iterrows()]
     compared = f"between the {format_duration(length)} up to {format_moment(then)} and the log's last"
     more = f", and {len(moved) - 5} more" * (len(moved) > 5)

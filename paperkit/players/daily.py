@@ -10,6 +10,7 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
+from paperkit.events.moments import format_day
 from paperkit.players.embedding.views import pieces, player_index
 from paperkit.players.labels.status import LEFT
 from paperkit.players.model import PlayerModel
@@ -44,8 +45,12 @@ class PlayerCache:
         self._used[name].append(table := pd.concat(part for part in found if len(part)).loc[keys.index])
         return table.drop(columns=_KEY)
 
-    def save(self) -> None:
-        for name, parts in self._used.items():
+    def save(self, players: pd.Index) -> None:
+        """What was used, or of a table that was not, the rows of these players."""
+        unused = {
+            name: [table[table.index.isin(players)]] for name, table in self._stored.items() if name not in self._used
+        }
+        for name, parts in (unused | self._used).items():
             table = pd.concat(parts)
             with store.replacing(self._folder / f"{name}.parquet") as scratch:
                 table[~table.index.duplicated(keep="last")].to_parquet(scratch, compression="lz4")
@@ -81,10 +86,10 @@ def explained(predictor: Predictor, log: EventLog, cache: PlayerCache, whole_his
     history = log._before(wanted)
     table = pd.concat(cache.rows("scores", events, score, *inputs) for events in pieces(history))
     predictor.model._unseen(history)
-    if not state.status:
-        return table.sort_index()
-    everyone = table.index if wanted is cutoffs else pd.Index(cutoffs["player"], name="player")
-    return state.status.marked(table.reindex(everyone).sort_index(), status)
+    if state.status:
+        everyone = table.index if wanted is cutoffs else pd.Index(cutoffs["player"], name="player")
+        table = state.status.marked(table.reindex(everyone), status)
+    return table.sort_index().assign(as_of=format_day(log))
 
 
 def segmented(model: PlayerModel, log: EventLog, cache: PlayerCache, whole_histories: bool = False) -> pd.DataFrame:

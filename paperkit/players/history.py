@@ -66,7 +66,7 @@ class History:
             raise Unsupported(
                 f"This predictor learnt from {format_roughly(self.span)} of history, and cannot judge players "
                 f"with {format_roughly(found)}. Learn again from labels with a later cutoff, or predict from their "
-                "cutoff with --as-of (as_of=)."
+                "cutoff with paperkit predict --as-of (as_of=)."
             )
 
 

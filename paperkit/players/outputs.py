@@ -27,10 +27,10 @@ _COLUMNS = {
     "predict": (
         "predictions",
         "prediction",
-        r"probability(_.*)?|reason_\d|observed|status|current|segment|"
+        r"probability(_.*)?|reason_\d|observed|status|as_of|current|segment|"
         "action|recent_spend|value_at_risk|value_rank",
     ),
-    "daily": ("daily scores", "prediction", r"probability(_.*)?|reason_\d|observed|status|segment(_name)?"),
+    "daily": ("daily scores", "prediction", r"probability(_.*)?|reason_\d|observed|status|as_of|segment(_name)?"),
 }
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from paperkit.errors import Unsupported
+from paperkit.errors import Unsupported, require
 from paperkit.events.label_files import LabelSource
 from paperkit.events.log import EventLog
-from paperkit.events.moments import Moment, format_moment, up_to
+from paperkit.events.moments import Moment, format_day, format_moment, up_to
 from paperkit.players import folders
 from paperkit.players.labels.backtest import split_in_time
 from paperkit.players.labels.cutoffs import Labelled, scoring_cutoffs
@@ -101,6 +101,9 @@ class Predictor:
             history.check_reaches_back(log, "this predictor has")
         if not newcomers:
             history.check_is_enough_for(log)
+        elif self._state.outcome:  # the first days of those who installed earlier are not in the log
+            log = log.new_players()
+            require(log.players.height, "This predictor is about new players, and all installed before the log began.")
         return log, scoring_cutoffs(log, newcomers.window if newcomers else None, moment), moment
 
     def _table(
@@ -111,6 +114,8 @@ class Predictor:
         table = pd.concat(self._rows(features, cutoffs, candidates, columns) for features in each).sort_index()
         if self._state.status and "prediction" in table:
             table = self._state.status.marked(table, self._state.status.at(log, moment))
+        if "prediction" in table:
+            table["as_of"] = format_day(log)
         table.attrs["unseen"] = self.model._unseen(log._before(cutoffs) if self._state.newcomers else log)
         return log.own_ids(table)
 

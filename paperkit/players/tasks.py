@@ -77,7 +77,7 @@ def churn_task(
         except Unsupported as reason:
             refusals.append(str(reason))
             continue
-        status = Status.of_outcome(outcome).at(log, log.end())["status"]
+        status = Status.of_outcome(outcome).at(log.new_players() if outcome.observe else log, log.end())["status"]
         found.append(Churn(labels, list(status.index[status == ACTIVE]), outcome))
         if found[-1].rarer >= _ENOUGH:
             return found[-1]
@@ -126,6 +126,7 @@ def retention_curve(log: EventLog, most_days: int = 30) -> pd.DataFrame:
     """For each day after the first: the share of `players` seen `on_the_day`, and of those `followed`, `then_or_later`.
 
     A player is followed if the log goes on long enough after that day to show their return. An outage is no day.
+    Those who installed before the log began do not count.
     """
     players, wait = _days_played(log), follow_up(log).days
     shares = (
@@ -151,9 +152,8 @@ def _days_played(log: EventLog) -> pl.DataFrame:
     end, time = log.coverage.clock(pl.lit(log.end())), log.coverage.clock(pl.col("time"))
     first = time.min().over("player")
     ages = {"day": (time - first).dt.total_days(), "whole_days": (end - first).dt.total_days()}
-    days = pl.concat(
-        events.filter(time <= end).select("player", **ages).unique() for events in log.played().partitions()
-    )
+    parts = (part.select("player", "time") for part in log.new_players().played()._parts())
+    days = pl.concat(part.filter(time <= end).select("player", **ages).unique().collect() for part in parts)
     return days.group_by("player", "whole_days").agg(days=pl.col("day"), last=pl.col("day").max())
 
 

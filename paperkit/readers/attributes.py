@@ -18,12 +18,20 @@ from paperkit.readers.personal import personal_detail
 from paperkit.readers.read_report import ReadReport
 
 ATTRIBUTES = "attributes.parquet"
-_NAME = re.compile(
-    r"(^|_)(country(_code)?|platform|os(_name)?|operating_system|(install|media|traffic|acquisition|utm)_source|"
-    r"traffic_source_source|acqu\w*sition_channel|network_name|(test|ab|experiment|treatment)_(group|variant|arm)|"
-    r"ab_test)$"
+_PLATFORM = re.compile(r"(^|_)(platform|os(_name)?|operating_system)$")
+_ORIGIN = re.compile(
+    r"(^|_)(country(_code)?|(install|media|traffic|acquisition|utm)_source|traffic_source_source|"
+    r"acqu\w*sition_channel|network_name|variant|cohort)$"
+)
+_TEST_GROUP = re.compile(
+    r"(^|_)((test|ab|a_b|exp|experiment|treatment|split)_(group|variant|variation|arm|bucket|cell)|(ab|a_b)(_?test)?|"
+    r"experiment(_id|_name)?|treatment|holdout)$"
 )
 _REASON = "an attribute of the player, which is a feature only if a description names it"
+
+
+def is_platform(name: str) -> bool:
+    return bool(_PLATFORM.search(words(name)))
 
 
 def read_attributes(path: Path, player_columns: list[str], scratch: Path, read_report: ReadReport) -> pl.DataFrame:
@@ -62,7 +70,8 @@ def without_personal(table: pl.DataFrame, settings: dict[str, Any]) -> pl.DataFr
     kept |= {name for name in kinds if kinds[name] != "ignore"}
     texts = table.select(normalised_text(pl.col(name), kind).alias(name) for name, kind in table.schema.items())
     personal = {each.name for each in texts if each.count() and personal_detail(each.name, each.drop_nulls().unique())}
-    return table.drop(personal - kept)
+    unwanted = {*(settings.get("skip_fields") or ()), *(name for name in kinds if kinds[name] == "ignore")}
+    return table.drop((personal - kept) | unwanted, strict=False)
 
 
 def with_attributes(
@@ -84,28 +93,41 @@ def with_attributes(
 
 
 def set_aside(
-    rows: pl.LazyFrame, fields: list[Field], given: list[str], described: Description, folder: Path
-) -> list[Field]:
-    """Writes each player's first value of each attribute, and leaves those out of the fields that are not asked for.
+    rows: pl.LazyFrame, fields: list[Field], given: list[str], described: Description
+) -> tuple[list[Field], pl.DataFrame]:
+    """The fields without the attributes that are not asked for, and each player's first value of each attribute.
 
-    A game's own field that is named like one, such as the platform that someone jumps on, changes within a player.
+    A game's own field that is named like one, such as the platform that someone jumps on, changes during play. A test
+    group is never a feature: it stands for what the studio did, and the next test reuses its values.
     """
     schema = rows.collect_schema()
     possible = [field for field in fields if field.item is None and not field.reason.startswith(PERSONAL)]
-    unwanted = {*described.skip_fields, *(name for name, kind in described.kinds.items() if kind == "ignore")}
-    possible = [field for field in possible if field.column not in unwanted]
-    alike = [field for field in possible if field.column in given or _NAME.search(words(field.column))]
-    modelled = [field.column for field in alike if field.kind in MODELLED and field.column not in given]
-    changing = {name for name in modelled if _changes(rows, name)}
-    names = [field.column for field in alike if field.column not in changing]
+    names = [
+        field.column
+        for field in possible
+        if field.column not in described.unwanted and (field.column in given or _is_attribute(rows, field))
+    ]
     texts = rows.select("player", "time", "row", *(normalised_text(pl.col(n), schema[n]).alias(n) for n in names))
     first = first_values(texts, "player", names) if names else pl.DataFrame(schema={"player": pl.String})
-    first.write_parquet(folder / ATTRIBUTES)
     aside = {field.column for field in fields if field.kind in MODELLED} & {*names, *given} - described.asked_for
-    return [replace(field, kind="ignore", reason=_REASON) if field.column in aside else field for field in fields]
+    return [replace(f, kind="ignore", reason=_REASON) if f.column in aside else f for f in fields], first
 
 
-def _changes(rows: pl.LazyFrame, name: str) -> bool:
-    """Within more than a few players. One who moves to another country does not count."""
-    values = rows.drop_nulls(name).group_by("player").agg(pl.col(name).n_unique())
-    return bool(values.select((pl.col(name) > 1).sum() > 0.05 * pl.len()).collect().item())
+def _is_attribute(rows: pl.LazyFrame, field: Field) -> bool:
+    name, cell = words(field.column), pl.col(field.column)
+    if _TEST_GROUP.search(name):
+        return True
+    if not (is_platform(name) or _ORIGIN.search(name)):
+        return False
+    if field.kind not in MODELLED:
+        return True
+    hours = rows.drop_nulls(field.column).group_by("player", pl.col("time").dt.truncate("1h"))
+    changes = hours.agg(several=pl.len() > 1, changes=cell.n_unique() > 1)
+    return bool(changes.select(pl.sum("changes") <= 0.2 * pl.sum("several")).collect().item())
+
+
+def in_one_case(values: pl.Series) -> pl.Series:
+    """`US`, `us` and `Us` all become the commonest of them."""
+    counts = values.drop_nulls().alias("value").value_counts().sort(["count", "value"], descending=[True, False])
+    usual = counts.select(pl.col("value").first().over(pl.col("value").str.to_lowercase())).to_series()
+    return values.replace(counts["value"], usual)

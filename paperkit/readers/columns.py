@@ -130,13 +130,50 @@ def _detect(role: str, table: Table, free: list[str], found: dict[str, list[str]
         usual = [name for name in usual if "event" in name.lower() or name in matches(USUAL[role], free)] or [
             name for name in usual if any(name.rpartition(".")[0] == c.rpartition(".")[0] for c in found["time"])
         ]
+        usual = [name for name in usual if says_event(name) or not _names_the_player(table, name, found["player"])]
+        usual.sort(key=lambda name: not says_event(name) and set(first_values(table, name)) <= {"event", "track"})
         usual += [name for name in matches(["event_id"], free) if not _names_single_events(table, name, found)]
     if role == "player":
-        usual += [name for name in free if re.search("(user|player)(id|uuid|guid)$", plain(name))]
+        usual = _player_columns(free)
     filled = [name for name in dict.fromkeys(usual) if not first_values(table, name).is_empty()]
     # A device's id does not beat the id of those who have signed in, however few they are.
     rivals = [name for name in filled if name not in candidates(DEVICES, free)]
     return (_well_filled(table, rivals, 0.5) or filled or usual)[:1]
+
+
+def says_event(column: str) -> bool:
+    """`event_name` and `event.name` do. `event_data.name` can be the name of anything."""
+    parent, _, own = column.lower().rpartition(".")
+    return "event" in own or parent.rpartition(".")[2] in ("event", "events")
+
+
+def _names_the_player(table: Table, column: str, players: list[str]) -> bool:
+    """Whether players and values go nearly one to one, as with people's names."""
+    if not players:
+        return False
+    pairs = table.rows.select(player=players[0], value=column).drop_nulls().head(5000).unique()
+    count, *distinct = pairs.select(pl.len(), pl.all().n_unique()).collect().row(0)
+    return bool(count >= 10 and min(distinct) >= 0.7 * count)
+
+
+def second_player(table: Table, roles: Roles) -> str | None:
+    """A column that has as good a claim as the detected one, as `black.user_id` has beside `white.user_id`."""
+    own, schema = roles["player"][0], table.rows.collect_schema()
+    if roles.layout.player or matches(USUAL["player"], [own]):
+        return None
+    for name in (name for name in _player_columns(table.columns) if name != own):
+        ours, theirs = (words(each).split("_") for each in (own, name))
+        is_twin = len(ours) == len(theirs) and sum(map(str.__ne__, ours, theirs)) == 1
+        if is_twin and plain(own)[-6:] == plain(name)[-6:]:  # the same kind of id, so not a user's and a device's
+            first, second = (as_id(pl.col(each), schema[each]) for each in (own, name))
+            if table.rows.head(5000).select((first != second).sum() > pl.len() / 2).collect().item():
+                return name
+    return None
+
+
+def _player_columns(names: list[str]) -> list[str]:
+    ending = (name for name in names if re.search("(user|player)(id|uuid|guid)$", plain(name)))
+    return [*candidates(USUAL["player"], names), *ending]
 
 
 def _well_filled(table: Table, names: list[str], share: float) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from paperkit import store
 from paperkit.errors import PaperkitError, listing
 from paperkit.readers.encodings import encoding_of
-from paperkit.readers.layouts import LAYOUTS
+from paperkit.readers.layouts import LAYOUTS, RevenueRule
 
 Kind = Literal["number", "category", "list", "clock", "ignore"]
 _GAP = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|m|min|h|d)")
@@ -30,6 +30,21 @@ _Gap = Annotated[
 ]
 _Kinds = Annotated[dict[str, str], AfterValidator(TypeAdapter(dict[str, Kind]).validate_python), _KINDS]
 _Dictionary = Annotated[dict[str, dict[str, str]], 'one table a field, such as [dictionary.item] with "101" = "hammer"']
+
+
+def _check_revenue(value: str | dict[str, Any] | None) -> None:
+    if isinstance(value, dict):
+        rule = TypeAdapter(RevenueRule).validate_python(asdict(RevenueRule(**value)))  # an unknown key is a TypeError
+        if asdict(rule) != asdict(RevenueRule(**value)) or not rule.per_unit > 0:
+            raise TypeError
+
+
+_Revenue = Annotated[
+    str | dict[str, Any] | None,
+    AfterValidator(_check_revenue),
+    'a field, "none", or a table such as { amount = "price", events = ["buy"], refunds = ["refund"], currency = "USD", '
+    'per_unit = 100, quantity = "count", transaction = "order_id", exclude = { is_sandbox = ["true"] } }',
+]
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,7 @@ class Description:
     session_gap: _Gap = "15m"  # player2vec §3.1
     passive_events: _Names = field(default_factory=list)
     play_events: _Names = field(default_factory=list)
+    revenue: _Revenue = None
     events: Annotated[list[str] | None, _NAMES] = None
     fields: Annotated[list[str] | None, _NAMES] = None
     kinds: _Kinds = field(default_factory=dict)
@@ -77,9 +93,13 @@ class Description:
         """The fields that are named, to keep them or to leave them out."""
         return {*self.asked_for, *self.skip_fields, *self.kinds}
 
+    @property
+    def unwanted(self) -> set[str]:
+        """The fields that are named to leave them out. Nothing reads their values."""
+        return {*self.skip_fields, *(name for name, kind in self.kinds.items() if kind == "ignore")}
+
     def leaves_out(self, field: str) -> bool:
-        is_unlisted = self.fields is not None and field not in self.fields
-        return is_unlisted or field in self.skip_fields or self.kinds.get(field) == "ignore"
+        return field in self.unwanted or (self.fields is not None and field not in self.fields)
 
     def named(self, role: str) -> list[str] | None:
         """The role's columns, best first. None leaves them to detection, and an empty list says that there are none."""

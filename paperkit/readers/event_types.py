@@ -3,11 +3,16 @@
 import unicodedata
 from difflib import get_close_matches
 
+import polars as pl
+
 from paperkit.errors import PaperkitError, listing
 from paperkit.readers.description import Description
 from paperkit.readers.joining import Joined
 from paperkit.readers.keys import UNNAMED
+from paperkit.readers.names import PASSIVE_SOURCE
 from paperkit.readers.read_report import ReadReport
+
+SERVER = " (server)"
 
 
 def check_events(present: list[str], label: str, read_report: ReadReport) -> None:
@@ -32,13 +37,30 @@ def check_events(present: list[str], label: str, read_report: ReadReport) -> Non
         )
 
 
-def passive_events(names: list[str], joined: Joined, read_report: ReadReport) -> list[str]:
-    """Those that happen to a player, and do not show that they played."""
+def by_source(rows: pl.LazyFrame, described: Description) -> tuple[pl.LazyFrame, list[str]]:
+    """The rows, and the events that the player's game did not send. One that both send becomes two types."""
+    if PASSIVE_SOURCE not in rows.collect_schema():
+        return rows, []
+    event = pl.col("event")
+    is_sent = pl.col(PASSIVE_SOURCE).fill_null(False) & ~event.is_in(described.play_events)
+    counts = rows.group_by("player", "event", sent=is_sent).len().collect()
+    played, sent = (counts.filter(sent=side) for side in (False, True))
+    # Where a server reports the play of most players, the source tells nothing.
+    if 2 * played["player"].n_unique() < counts["player"].n_unique() and 2 * played["len"].sum() < sent["len"].sum():
+        return rows, []
+    both = set(sent["event"]) & set(played["event"])
+    if both:
+        rows = rows.with_columns(pl.when(is_sent & event.is_in(both)).then(event + SERVER).otherwise(event))
+    return rows, [name + SERVER * (name in both) for name in sent["event"].unique()]
+
+
+def passive_events(names: list[str], sent: list[str], joined: Joined, read_report: ReadReport) -> list[str]:
+    """Those that happen to a player, and do not show that they played. `sent` are known by their source."""
     described, layouts = read_report.description, {roles.layout.name: roles.layout for roles in joined.roles}.values()
     for setting in ("passive_events", "play_events"):
         if absent := [name for name in getattr(described, setting) if name not in names]:
             read_report.note(f"Of the {setting}, the log has no {listing(absent)}.")
-    known = [name for name in names if any(layout.is_passive(name) for layout in layouts)]
+    known = [name for name in names if name in sent or any(layout.is_passive(name) for layout in layouts)]
     passive = [
         name for name in names if name in (*known, *described.passive_events) and name not in described.play_events
     ]

@@ -11,6 +11,7 @@ from paperkit.errors import PaperkitError, SettingError, listing
 from paperkit.readers.cells import as_id, as_list, as_number, is_sequence, normalised_text
 from paperkit.readers.description import Description, advice
 from paperkit.readers.names import words
+from paperkit.readers.personal import is_about_a_person
 from paperkit.readers.profiling import OWNER, ColumnProfile, profile_column
 from paperkit.readers.read_report import ReadReport
 from paperkit.readers.times import TimeParser
@@ -156,7 +157,8 @@ class _Chooser:
             return "a player's id"
         if n.names_players:
             return _OTHER_PLAYERS
-        if n.is_time:
+        is_long = n.whole == n.present and (n.lowest or 0) >= 1e8 and not self._is_clock(column, n)  # a phone number
+        if n.is_time and not (is_long and _one_player_each(n)):
             return self._why_no_clock(column, n)
         if n.dates >= _NEARLY_ALL * n.present:
             return "a date or a time of day"
@@ -167,7 +169,16 @@ class _Chooser:
             return _LIKE_AN_ID
         if not n.shared and n.owners >= _ENOUGH and (is_label or n.distinct == n.owners < n.present == n.whole):
             return "no two players share a value, so it only tells them apart"
+        if (is_label or is_long) and _one_player_each(n):
+            return f"{PERSONAL}most values belong to one player each, as a name or a number does"
+        if n.distinct >= _ENOUGH / 2 and n.full_names >= 0.8 * n.distinct and self._is_of_a_person(column):
+            return f"{PERSONAL}a name"
         return None
+
+    def _is_of_a_person(self, column: str) -> bool:
+        """By the field's name, or since players keep to one value. They go through many items and heroes."""
+        values = self._rows.drop_nulls(column).group_by("player").agg(pl.col(column).n_unique())
+        return is_about_a_person(column) or bool(values.select((pl.col(column) == 1).mean() > 0.9).collect().item())
 
     def _why_no_clock(self, column: str, n: ColumnProfile) -> str | None:
         read = self._parser.read(pl.col(column), self._schema[column])
@@ -270,6 +281,11 @@ class _Chooser:
             if len(distinct) > 50 and not distinct.cast(pl.Float64, strict=False).has_nulls():
                 return self._vector_fields(column, longest)
         return [Field(column, column, "list", f"lists of up to {longest} values")]
+
+
+def _one_player_each(n: ColumnProfile) -> bool:
+    """Whether most values belong to one player, who has no others. The rare ones of a catalogue are spread wider."""
+    return n.owners >= max(_ENOUGH, 0.5 * n.distinct, 0.9 * n.unshared)
 
 
 def _nearly_all_differ(n: ColumnProfile) -> bool:

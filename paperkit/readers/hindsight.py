@@ -17,8 +17,8 @@ def without_hindsight(rows: pl.LazyFrame, fields: list[Field], asked_for: set[st
     values = {f"value {place}": field.read(schema[field.column]) for place, field in enumerate(numbers)}
     events = rows.select("player", "time", **values)
     inferred = {name: field for name, field in zip(values, numbers, strict=True) if field.column not in asked_for}
-    suspects = fixed_by_player(events.head(_GLANCE), list(inferred), fewest=1)
-    if not (suspects := fixed_by_player(events, suspects, _FEWEST_PLAYERS)):
+    suspects = _fixed_by_player(events.head(_GLANCE), list(inferred), fewest=1)
+    if not (suspects := _fixed_by_player(events, suspects, _FEWEST_PLAYERS)):
         return fields
     facts = {
         "events": pl.len(),
@@ -41,7 +41,28 @@ def without_hindsight(rows: pl.LazyFrame, fields: list[Field], asked_for: set[st
     return [replace(f, kind="ignore", reason=reason) if f in [inferred[name] for name in late] else f for f in fields]
 
 
-def fixed_by_player(events: pl.LazyFrame, names: list[str], fewest: int) -> list[str]:
+def never_changing(events: pl.LazyFrame, names: list[str]) -> list[str]:
+    """The fields of which each player has one value, on all the events that carry it. Nothing dates such a value.
+
+    A flag on some of a player's events is not among them, nor a value that every player shares.
+    """
+
+    def is_fixed(rows: pl.LazyFrame, name: str, fewest: int) -> bool:
+        cell = pl.col(name)
+        carriers = rows.filter(cell.is_not_null().any().over("event"))
+        players = carriers.group_by("player").agg(
+            values=cell.n_unique(), value=cell.first(), counts=cell.count() > 0, later=pl.col("session").n_unique() > 1
+        )
+        own = pl.col("values").filter(pl.col("counts") & pl.col("later"))
+        found = players.select(own.len(), fixed=(own == 1).sum(), differ=pl.col("value").n_unique() > 1).collect()
+        count, fixed, differ = found.row(0)
+        return bool(count >= fewest and fixed >= 0.9 * count and (differ or not fewest))
+
+    glance = events.head(_GLANCE).collect().lazy()
+    return [name for name in names if is_fixed(glance, name, 0) and is_fixed(events, name, 5)]
+
+
+def _fixed_by_player(events: pl.LazyFrame, names: list[str], fewest: int) -> list[str]:
     """The columns in which nearly every player with several values has only one."""
     if not names:
         return []

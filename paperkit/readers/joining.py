@@ -2,14 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from paperkit.errors import listing
+from paperkit.errors import ColumnError, listing
 from paperkit.readers.cells import as_text
-from paperkit.readers.columns import ROLES, Roles, find_roles, first_values, with_anonymous_ids, with_parameters
+from paperkit.readers.columns import (
+    ROLES,
+    Roles,
+    find_roles,
+    first_values,
+    says_event,
+    second_player,
+    with_anonymous_ids,
+    with_parameters,
+)
 from paperkit.readers.containers import limits
 from paperkit.readers.containers.tables import Table, merge_exclusive
 from paperkit.readers.description import Description
@@ -35,6 +44,23 @@ class Joined:
     roles: list[Roles]  # of each table that was read, the largest first
     envelope: dict[str, str]  # the fields that are a tool's own, and its name
     description: Description
+    sources: dict[str, set[str]]  # the tables' columns that each field comes from
+
+    def needed_for(self, fields: Iterable[str]) -> list[str] | None:
+        """The tables' columns that give these fields and the roles. None where one column holds many fields."""
+        if any(roles["key"] for roles in self.roles):
+            return None
+        used = {
+            name
+            for own in self.roles
+            for names in (*own.columns.values(), *own.ranked.get("order", ()))
+            for name in names
+        }
+        used = used.union(*(own.taken for own in self.roles), *(self.sources.get(name, ()) for name in fields))
+        layouts = {own.layout.name: own.layout for own in self.roles}.values()
+        senders = [name for layout in layouts for name in (*layout.passive_sources, *layout.copies)]
+        columns = sorted(set().union(*self.sources.values()))
+        return sorted(used.union(*(layout.columns_like(name, columns) for layout in layouts for name in senders)))
 
     def parameter_field(self, key: str) -> str:
         """The field of a parameter that has a row of its own: the one that it would have as a column."""
@@ -64,10 +90,14 @@ def join_tables(tables: list[Table], read_report: ReadReport) -> Joined:
     ]
     spellings: dict[str, str] = {}
     envelope: dict[str, str] = {}
+    sources: dict[str, set[str]] = {}
     frames = []
     for table, own in zip(tables, found, strict=True):
-        table = _with_one_payload(table, own.layout)
+        places = _places(table, own.layout)
+        table = replace(table, rows=merge_exclusive(table.rows, places.values()))
         fields = _field_names(table, own, spellings, described)
+        for name, column in fields.items():
+            sources.setdefault(name, set()).update([column], places.get(own.layout.field_names(column)[0], ()))
         envelope |= {name: own.layout.title for name, column in fields.items() if own.layout.is_envelope(column)}
         default_event = from_names.get(table.name, UNNAMED if main["event"] else "event")
         keys = id_columns(table, own, read_report) | key_columns(table, own, default_event)
@@ -80,7 +110,7 @@ def join_tables(tables: list[Table], read_report: ReadReport) -> Joined:
     by_size = [own for _, own in sorted(zip(tables, found, strict=True), key=lambda each: -each[0].height)]
     if not (from_names or main["event"] or main["detail"] or described.event is not None):
         _suggest_event(max(tables, key=lambda table: table.height), by_size[0], read_report)
-    return Joined(_concat(frames), by_size, envelope, described)
+    return Joined(_concat(frames), by_size, envelope, described, sources)
 
 
 def _suggest_event(table: Table, roles: Roles, read_report: ReadReport) -> None:
@@ -107,6 +137,12 @@ def _assign(tables: list[Table], read_report: ReadReport) -> tuple[Roles, dict[i
             ((t, found) for t, found in complete if found["event"] and found["time"] != first[1]["time"]), first
         )
     (model, main), roles = first, {}
+    if described.player is None and (other := second_player(model, main)):
+        raise ColumnError(
+            f"A row of {model.name} has two players, in {main['player'][0]!r} and {other!r}. Which column is the "
+            "player? Name it with --player (player=). To read both, export a row for each.",
+            {"player": main["player"][0]},
+        )
     alike: dict[tuple[str, ...], Roles] = {}
     for table in tables:
         if (own := alike.get(columns := tuple(table.columns))) is None:
@@ -126,7 +162,7 @@ def _assign(tables: list[Table], read_report: ReadReport) -> tuple[Roles, dict[i
 def _events_from_names(tables: list[Table], roles: dict[int, Roles], read_report: ReadReport) -> dict[str, str]:
     """With one file for each event type and no event column, the names are the events. Dates in them are not."""
     columns = [roles[id(table)]["event"] for table in tables]
-    if read_report.description.event is not None or any("event" in name.lower() for names in columns for name in names):
+    if read_report.description.event is not None or any(says_event(name) for names in columns for name in names):
         return {}
     paths = {
         table.name: list(filter(None, map(_unnumbered, _PACKAGING.sub("", table.name).split("/")))) for table in tables
@@ -177,13 +213,13 @@ def _field_names(table: Table, roles: Roles, spellings: dict[str, str], descript
     return fields
 
 
-def _with_one_payload(table: Table, layout: Layout) -> Table:
+def _places(table: Table, layout: Layout) -> dict[str, list[str]]:
     """Kinds of event can keep the same field in different places, as PlayFab's classic and entity events do."""
     places: dict[str, list[str]] = {}
     for column in table.columns:
         if (name := layout.field_names(column)[0]) != column and not layout.is_envelope(column):
             places.setdefault(name, []).append(column)
-    return replace(table, rows=merge_exclusive(table.rows, places.values()))
+    return places
 
 
 def _field_name(column: str, layout: Layout, description: Description, used: Container[str] = ()) -> str:

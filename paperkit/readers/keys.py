@@ -15,7 +15,21 @@ from paperkit.readers.cells import (
 )
 from paperkit.readers.columns import Roles
 from paperkit.readers.containers.tables import Table
-from paperkit.readers.names import DEPTH, EVENT_ID, FILE, KEY, ORDER, PARENT, PERSON, VALUE
+from paperkit.readers.layouts import any_of
+from paperkit.readers.names import (
+    DEPTH,
+    EVENT_ID,
+    FILE,
+    KEY,
+    ORDER,
+    OVERLAPPING,
+    PARENT,
+    PASSIVE_SOURCE,
+    PERSON,
+    RESENT,
+    VALUE,
+    matches,
+)
 from paperkit.readers.read_report import ReadReport
 from paperkit.readers.time_checks import WRITTEN
 
@@ -63,6 +77,17 @@ def key_columns(table: Table, roles: Roles, default_event: str) -> dict[str, pl.
         keys[WRITTEN] = pl.when(text("time").is_not_null()).then(pl.concat_str(day, text("time"), separator=" "))
     carried = {EVENT_ID: "event_id", KEY: "key", VALUE: "value", PARENT: "parent"}
     keys |= {name: text(role) for name, role in carried.items() if roles[role]}
+    if layout.resent and roles["event_id"]:
+        keys[RESENT] = text("event_id")
+    for name in matches(layout.copies, table.columns):
+        keys[OVERLAPPING] = normalised_text(pl.col(name), schema[name]).hash()
+    sent = [
+        normalised_text(pl.col(name), schema[name]).str.contains(any_of(values))
+        for source, values in layout.passive_sources.items()
+        for name in layout.columns_like(source, table.columns)
+    ]
+    if sent:
+        keys[PASSIVE_SOURCE] = pl.any_horizontal(sent)
     if roles["depth"]:
         keys[DEPTH] = as_number(text("depth"), pl.String())
     for rank, names in enumerate(roles.ranked.get("order", ())):

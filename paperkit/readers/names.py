@@ -14,9 +14,11 @@ KEYS = ("player", "time", "event", "row")
 EVENT_ID = " event id"  # a vendor's
 ORDER = " order"  # followed by its rank: numbers that put events of one time in order
 FROM_BELOW = " from below"  # the same, in a file that has its newest events first
-OVERLAPPING = " overlapping"  # the row's file, if that repeats another's events
+OVERLAPPING = " overlapping"  # the row's file or copy, if that repeats another's events
 NAME = " name"  # of the event, before any dictionary
-CARRIED = (EVENT_ID, ORDER, FROM_BELOW, OVERLAPPING, NAME)
+RESENT = " resent"  # an id that an event keeps when it is sent again with a new time
+CARRIED = (EVENT_ID, ORDER, FROM_BELOW, OVERLAPPING, NAME, RESENT)
+PASSIVE_SOURCE = " passive source"  # whether a server or a messaging tool sent the row
 KEY, VALUE = " key", " value"  # of a row that holds one parameter
 DEPTH, PARENT = " depth", " parent"  # of a row that holds a part
 # Columns of the joined rows, each followed by its rank. `layouts.toml` explains them.
@@ -35,6 +37,9 @@ _USUAL = {
     "date": "date eventdate day",
     "event": "event eventname eventtype eventkey evt type action eventaction activity actiontype actionname name",
     "event_id": "insertid eventuuid eventid messageid uuid",
+    "installed": "installtime installedat installdate installtimestamp installts installdatetime installed "
+    "firstopentime firstseen firstseenat signupdate signuptime signedupat registeredat registrationdate "
+    "registrationtime accountcreatedat usercreatedat",
     "order": "sequence seq sequenceid sequencenumber sequenceindex seqno seqnum eventsequence eventseq "
     "eventsequenceindex eventindex",
     "key": "eventparamskey paramskey paramkey paramname parameterkey parametername propertykey propertyname "
@@ -47,7 +52,8 @@ SIGNED_IN = [name for name in USUAL["player"] if name not in DEVICES]
 PASSIVE = re.compile(
     r"((app|application|player|user)_)?uninstall(ed)?|app_removed?|"
     r"(push|(push_)?notification|e_?mail|sms)_(sen[dt]|deliver(ed|y)|bounced?|received?|dismiss(ed)?)|"
-    r"e_?mail_(open(ed)?|unsubscribed?)|sent_(email|push(_notification)?|notification)"
+    r"e_?mail_(open(ed)?|unsubscribed?)|sent_(email|push(_notification)?|notification)|"
+    r"(subscription_)?renew(al|ed)|subscription_renew|rc_\w+_event"  # the last are RevenueCat's
 )
 
 

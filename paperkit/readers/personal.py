@@ -12,23 +12,32 @@ _NAMES = {
     "an advertising or device id": r"(ad|advertising|advertiser|android|device|vendor)_?id|idf[av]|ifa|[ag]aid|"
     r"gps_adid|imei|udid|push_token",
     "a user agent": r"user_?agent|ua",
-    "a name": r"(first|last|full|real|sur|nick|user|player)_?name|^display_?name",
-    "a contact detail": r"(phone|mobile)_?(number|no)|(tele)?phone|(street|home|postal)_?address|"
-    r"(zip|post|postal)_?code",
+    "a name": r"(first|last|full|real|sur|nick|user|player|given|family|middle|maiden|legal|billing|shipping|customer|"
+    r"(card_?)?holder|buyer|payer|contact|account|parent|child|friend|invitee|inviter|referrer|opponent|sender|"
+    r"recipient|member)_?name|^display_?name|card_?holder|gamer_?tag",
+    "a contact detail": r"(phone|mobile|cell|tel|contact)_?(number|num|no|nr)|(tele|cell)?phone|msisdn|whatsapp|"
+    r"(street|home|postal|billing|shipping)_?address|(zip|post|postal)_?code",
     "a date of birth": r"birth_?(date|day)|date_of_birth|dob",
-    "a precise location": r"latitude|longitude|lat|lng|lon",
+    "a precise location": r"(latitude|longitude|lat|lng|lon)(_(deg|degrees|lng|lon))?|gps|geo_?(point|hash)",
     "a secret": r"password|(access|auth)_token",
 }
 # What a value looks like, and the share of such values that marks the field.
 _VALUES = {
     "an e-mail address": (r"[\w.+-]@[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,}", 0.01),
     "an IP address": (r"^\[?\"?((\d{1,3}\.){3}\d{1,3}\b|([\da-fA-F]{1,4}:){7}|([\da-fA-F]{1,4}:)+:[\da-fA-F])", 0.5),
+    # With a country code, or in the groups of a national number. Bare digits could be any id.
+    "a phone number": (
+        r"^\+[1-9]([ ()-]{0,2}\d){8,14}$|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$|"
+        r"^\(?0\d{1,4}\)?[ /-]\d{3}([ -]?\d){3,6}$|^0[1-9]([ .]\d\d){4}$",
+        0.3,
+    ),
     "a user agent": (r"^(Mozilla|Dalvik|UnityPlayer|okhttp)/\d|CFNetwork/", 0.1),
 }
 _PERSON = re.compile(
-    r"(^|_)(opponent|rival|team_?mate|partner|friend|killer|victim|sender|recipient|receiver|inviter|referrer|host|"
+    r"(^|_)(opponent|rival|team_?mate|partner|friend|killer|victim|sender|recipient|receiver|inviter|invitee|referrer|host|"
     r"owner|leader|winner|loser|attacker|defender|against|vs|versus|player|user|member)(_?\d)?(_?(ids?|[gu]?uid|no))?$"
 )
+FULL_NAME = r"^\p{Lu}[\p{L}'-]+,?( \p{L}[\p{L}.'-]*){0,2} \p{Lu}[\p{L}'.-]*$"  # or an item's, or a hero's
 _IMAGE = r"@\dx\.\w+"  # coin@2x.png
 
 
@@ -47,6 +56,10 @@ def personal_detail(name: str, values: pl.Series) -> str | None:
     return None
 
 
+def is_about_a_person(name: str) -> bool:
+    return bool(_PERSON.search(words(name).removesuffix("_name")))
+
+
 def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
     """Whether a field holds players' ids, as an opponent does. Both are distinct texts in lower case."""
     matched = values.filter(values.is_in(ids.implode()))
@@ -60,5 +73,5 @@ def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
     following = (values.cast(pl.Int64, strict=False) + 1).cast(pl.String)
     chance = int(following.is_in(ids.implode()).sum()) / len(values)
     has_their_range = share > 0.98 and len(matched) > max(0.9 * len(ids), 1000)
-    is_named_so = share >= 0.5 and bool(_PERSON.search(words(name)))
+    is_named_so = share >= 0.5 and is_about_a_person(name)
     return is_many and (share > 4 * chance + 0.1 or has_their_range or is_named_so)

@@ -15,7 +15,7 @@ from paperkit.readers.cells import (
     is_sequence,
     normalised,
 )
-from paperkit.readers.personal import names_players, personal_detail
+from paperkit.readers.personal import FULL_NAME, names_players, personal_detail
 from paperkit.readers.time_checks import looks_like_times
 
 OWNER = " owner"  # a number for each player
@@ -31,6 +31,8 @@ class ColumnProfile:
     distinct: int
     shared: int  # cells whose value two players have
     owners: int  # players who have a value that no one else has
+    unshared: int  # such values
+    full_names: int  # values that are written like a person's name
     numbers: int
     whole: int
     lowest: float | None
@@ -81,6 +83,8 @@ def profile_column(rows: pl.LazyFrame, column: str, height: int, ids: pl.Series 
         rows=pl.col("len").sum(),
         distinct=text.drop_nulls().n_unique(),
         owners=pl.col("low").filter(text.is_not_null() & ~is_shared).n_unique(),
+        unshared=(text.is_not_null() & ~is_shared).sum(),
+        full_names=text.str.contains(FULL_NAME).sum(),
         lowest=number.min(),
         highest=number.max(),
     ).row(0, named=True)

@@ -2,10 +2,11 @@
 
 import datetime
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from paperkit.errors import ColumnError, PaperkitError, SettingError, counted
+from paperkit.errors import ColumnError, PaperkitError, SettingError, counted, listing
 from paperkit.readers.cells import as_id, as_number, as_text, from_bare
 from paperkit.readers.description import advice
 from paperkit.readers.names import FILE, LINE
@@ -15,6 +16,7 @@ from paperkit.readers.times import EITHER_WAY, PLAUSIBLE, SERIAL, SERIALS, UNITS
 WRITTEN = " time"  # the cell that a row's time was read from
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _RARE = 0.05
+_BLOCK = 20  # rows with no time, before they are more than a few slips
 _GLANCE = 20_000  # rows of each file
 # Shaped like a date, whether or not a calendar has it.
 _DATE = r"^([-+]?\d{4,6}-\d\d?-\d\d?|\d\d?[-/.]\d\d?[-/.]\d{5,6})([T ][\d:.,]+(Z| ?UTC| ?[-+][\d:]+)?)?$"
@@ -36,6 +38,8 @@ def find_time_parser(
     described, parser = read_report.description, _find_spelling(rows, column, read_report)
     if described.local_epochs and not described.timezone:
         raise PaperkitError(f"local_epochs needs the zone that they count in: {advice('timezone', 'Europe/Berlin')}.")
+    if described.timezone and not described.local_epochs and _are_dates(rows, parser):
+        return replace(parser, timezone=_without_clock_changes(described.timezone))
     if described.local_epochs is not None or not described.timezone:
         return replace(parser, local_epochs=bool(described.local_epochs))
     cells = rows.select(WRITTEN).drop_nulls().head(_GLANCE).collect()
@@ -48,6 +52,23 @@ def find_time_parser(
             "local_epochs",
         )
     return replace(parser, local_epochs=local_epochs)
+
+
+def _are_dates(rows: pl.LazyFrame, parser: TimeParser) -> bool:
+    time = replace(parser, timezone=None).read(pl.col(WRITTEN), rows.collect_schema()[WRITTEN])
+    is_midnight = (time == time.dt.truncate("1d")).all()
+    return all(some.select(is_midnight).collect().item() for some in (rows.head(_GLANCE), rows))
+
+
+def _without_clock_changes(zone: str) -> str:
+    """Local midnights are 23 or 25 hours apart where the clocks change, so bare dates keep to standard time."""
+    offsets = {
+        datetime.datetime(year, month, 1, tzinfo=ZoneInfo(zone)).utcoffset()
+        for year in (2015, 2025)
+        for month in (1, 7)
+    }
+    hours = min(offset // datetime.timedelta(hours=1) for offset in offsets if offset is not None)
+    return zone if len(offsets) == 1 else f"Etc/GMT{-hours:+}"  # whose sign is the reverse of the usual
 
 
 def _find_spelling(rows: pl.LazyFrame, column: str, read_report: ReadReport) -> TimeParser:
@@ -123,11 +144,12 @@ def _without_implausible(rows: pl.LazyFrame, column: str, parser: TimeParser, re
     timed, count, blanks = rows.select(timed=time.count(), n=wrong.sum(), unset=unset.sum()).collect().row(0)
     if not count:
         return rows
-    number = time.dt.epoch("us") / 1e6 if dtype.is_temporal() else as_number(pl.col(WRITTEN), dtype)
+    number = pl.col(WRITTEN).to_physical() if dtype.is_temporal() else as_number(pl.col(WRITTEN), dtype)
     number = pl.coalesce(number, time.dt.epoch("us") / 1e6)
     example = rows.filter(wrong).select(FILE, LINE, WRITTEN, number.alias("n"), time.dt.year(), unset=unset)
     name, line, cell, value, year, _ = example.head(1000).collect().sort("unset", maintain_order=True).row(0)
     unit = unit_of(value)
+    is_counted = not dtype.is_temporal() and bool(pl.select(as_number(pl.lit(str(cell)), pl.String()).count()).item())
     if parser.time_format in UNITS and not unit and year == 1970 and count > timed / 2:
         read_report.note(
             f"Times in {column!r} land in 1970. They count from some other start, so only their gaps hold."
@@ -136,18 +158,46 @@ def _without_implausible(rows: pl.LazyFrame, column: str, parser: TimeParser, re
     where = f"{count:,} of {timed:,} times in column {column!r} land in 1970 or far from today"
     where += f": {str(cell)!r:.80} on line {line} of {name} is in the year {year}"
     if count == timed or (count - blanks > max(2, _RARE * timed) and not read_report.description.skip_broken):
-        raise SettingError(f"{where}. {_suggestion(unit, parser)}", "time_format" if count == timed else "")
+        raise SettingError(
+            f"{where}. {_suggestion(unit, parser, dtype, is_counted)}", "time_format" if count == timed else ""
+        )
     read_report.note(f"{where}. They count as missing. Check their unit: s, ms, us or ns.")
     return rows.with_columns(pl.when(~wrong).then(time))
 
 
-def _suggestion(unit: str | None, parser: TimeParser) -> str:
-    if unit and parser.time_format in UNITS:
+def _suggestion(unit: str | None, parser: TimeParser, dtype: pl.DataType, is_counted: bool) -> str:
+    if unit and (parser.time_format in UNITS or dtype == pl.Datetime):
         return f"The unit looks like {_UNIT_NAMES[unit]}: {advice('time_format', unit)}."
+    cause = "Check the unit: they may be seconds that were converted as milliseconds or nanoseconds, or the reverse."
+    if not is_counted:  # no setting brings back what the conversion has lost
+        return f"{cause} Export them again."
     return (
-        "Check the unit: they may be seconds that were converted as milliseconds or nanoseconds, or the reverse. If "
-        f"they are numbers that count from some other start, {advice('time_format', 's')}, or ms, us or ns."
+        f"{cause} If they are numbers that count from some other start, {advice('time_format', 's')}, or ms, us or ns."
     )
+
+
+def without_untimed_blocks(rows: pl.LazyFrame, read_report: ReadReport) -> tuple[pl.LazyFrame, dict[str, int]]:
+    """Without the rows that would borrow their times from another day: most of a file, or its end.
+
+    Also returns their number in each file.
+    """
+    untimed = pl.col("time").is_null()
+    if read_report.description.skip_broken or rows.select(untimed.sum()).collect().item() < _BLOCK:
+        return rows, {}
+    last_timed = pl.when(untimed.mean() <= 0.5).then(pl.col("row").filter(~untimed).max().cast(pl.Int64)).otherwise(-1)
+    is_lost = untimed & (pl.col("row") > last_timed)
+    found = rows.group_by(FILE).agg(
+        after=last_timed, lost=is_lost.sum(), players=pl.col("player").filter(is_lost).n_unique()
+    )
+    blocks = found.filter((pl.col("lost") >= _BLOCK) & (pl.col("players") >= 5)).sort(FILE).collect()
+    if blocks.is_empty():
+        return rows, {}
+    read_report.repair(
+        f"{counted(int(blocks['lost'].sum()), 'row')} in {listing(blocks[FILE], 3)} have no time, and none nearby to "
+        "go by, so they are left out."
+    )
+    after = pl.col(FILE).replace_strict(blocks[FILE], blocks["after"], default=None)
+    return rows.filter(~(untimed & (pl.col("row") > after)).fill_null(False)), dict(blocks.select(FILE, "lost").rows())
 
 
 def check_finest_clock(events: pl.LazyFrame, clocks: list[str], column: str, source: str) -> None:

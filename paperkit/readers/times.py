@@ -51,6 +51,9 @@ class TimeParser:
 
     def read(self, cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         """Null where the cell is no time."""
+        if isinstance(dtype, pl.Datetime) and self.time_format in UNITS:  # an epoch that was typed in the wrong unit
+            typed = replace(self, time_format=None).read(cell, dtype)
+            return pl.when(cell.dt.year() == 1970).then(self.read(cell.to_physical(), pl.Int64())).otherwise(typed)
         if isinstance(dtype, pl.Datetime) and dtype.time_zone:
             return cell.dt.convert_time_zone("UTC").cast(TIME)
         if dtype in (pl.Datetime, pl.Date):

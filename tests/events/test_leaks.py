@@ -77,3 +77,34 @@ def test_an_earlier_view_has_the_fields_of_a_file_that_ended_then(days, level):
         assert [field.kind for field in view.fields] == [field.kind for field in then.fields]
         assert_frame_equal(view.scan().select(then.scan().collect_schema().names()).collect(), then.scan().collect())
     assert whole.select(["p001"]).before(CUTOFF).fields[0].kind == then.fields[0].kind
+
+
+def test_personal_details_are_known_by_their_values_too(days):
+    number = pl.col("player").str.slice(1).cast(int)
+    letter = (number % 20).replace_strict(dict(enumerate("ABCDEFGHIJKLMNOPQRST")))
+    fields = {
+        "x1": "+44 7700 9001" + (pl.int_range(pl.len()) % 40 + 10).cast(pl.String),
+        "x2": "(202) 555-01" + (pl.int_range(pl.len()) % 40 + 10).cast(pl.String),
+        "x3": 491705510000 + number.clip(5),  # which a family shares
+        "x4": "Ann " + letter + "son",
+        "x5": "kunde" + number.clip(5).cast(pl.String),
+        "hero": "Dark "
+        + (pl.int_range(pl.len()) % 20).replace_strict(dict(enumerate("ABCDEFGHIJKLMNOPQRST")))
+        + "ight",
+        "guild": "g" + letter,
+    }
+    assert pk.read_events(days().with_columns(**fields)).names("number", "category") == ["level", "hero", "guild"]
+
+
+def test_an_earlier_view_has_no_field_that_never_changes(days):
+    is_gone = (pl.col("time").max() < datetime(2024, 4, 1)).over("player")
+    fields = {
+        "status": pl.when(is_gone).then(pl.lit("lapsed")).otherwise(pl.lit("active")),
+        "churned": pl.when(is_gone).then(pl.lit("yes")),
+        "tier": pl.when(pl.col("event") == "buy").then(is_gone.cast(int)),
+        "price": pl.when(pl.col("event") == "buy").then(2.99),
+        "lucky": pl.when(pl.int_range(pl.len()) % 7 == 0).then(pl.lit("yes")),
+    }
+    rows = days().with_columns(**fields)
+    assert pk.read_events(rows).before(CUTOFF).names("number", "category") == ["level", "price", "lucky"]
+    assert "status" in pk.read_events(rows, kinds={"status": "category"}).before(CUTOFF).names("category")

@@ -90,12 +90,14 @@ def test_labels_that_the_log_gives_away_need_a_cutoff(saved, whole, capsys, obse
     assert "gives them away" in message and "--whole-log" in message
 
 
-def test_a_field_that_gives_the_labels_away_is_named(monthly, days, whole):
+def test_a_status_that_was_joined_on_is_not_learnt_even_by_an_earlier_model(days, whole):
     labels = pk.churn_labels(whole)
     states = dict(zip(labels["player"], np.where(labels["label"], "lapsed", "live"), strict=True))
-    log = pk.read_events(days().with_columns(crm=pl.col("player").replace_strict(states, default="lapsed")))
-    with pytest.raises(pk.PaperkitError, match="The field 'crm' has one value for each player"):
-        monthly.fit_predictor(log, labels)
+    rows = days().with_columns(crm=pl.col("player").replace_strict(states, default="lapsed"))
+    model = pk.PlayerModel(minutes=0.01).fit(pk.read_events(rows.filter(pl.col("time").dt.ordinal_day() < 80)))
+    predictor = model.fit_predictor(pk.read_events(rows), labels)
+    assert "crm" in model._fitted.schema.kinds and "crm" not in predictor.model._fitted.schema.kinds
+    assert "Not learnt from: 'crm'" in predictor.notes[0] and predictor.candidates["auroc"].max() < 0.99
 
 
 def test_segment_sizes_count_every_player(whole, monkeypatch):

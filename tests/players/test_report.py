@@ -25,13 +25,15 @@ def test_shares_are_whole_unless_that_would_pass_for_none_or_all():
 
 def test_the_report_ends_in_a_decision_with_money_and_groups(run_notebook, days, tmp_path):
     number = pl.col("player").str.slice(1).cast(int)
-    events = days().with_columns(price=pl.when(pl.col("event") != "lose").then(1 + number % 5))  # seen in a win, too
+    events = days().with_columns(price=pl.when(pl.col("event") != "lose").then(1 + number % 5))
+    events = events.with_columns(pl.col("event").replace({"win": "offer_view"}))  # which shows a price too
     events.write_csv(tmp_path / "log.csv")
     country = (
         pl.when(number < 10).then(pl.lit("tiny")).when(number % 2 == 0).then(pl.lit("<b>DE")).otherwise(pl.lit("NA"))
     )
     events.select("player").unique().with_columns(country=country).write_csv(tmp_path / "who.csv")
-    names = run_notebook("21_your_players", tmp_path / "log.csv", settings={"attributes": str(tmp_path / "who.csv")})
+    settings = {"attributes": str(tmp_path / "who.csv")}
+    names = run_notebook("21_your_players", tmp_path / "log.csv", settings=settings, spend="price")
     folder, first, body = read(names)
     assert list(first) == ["Who plays", "Who will leave, and when", "Why", "How far to trust it", "What to do next"]
     assert "in the 7 days from Thu 4 Apr 2024 to Thu 11 Apr 2024" in first["Who will leave, and when"]
@@ -41,8 +43,8 @@ def test_the_report_ends_in_a_decision_with_money_and_groups(run_notebook, days,
     risk = pd.read_csv(folder / "churn.csv", index_col="player")
     chosen = np.arange(len(risk)) < np.ceil(len(risk) / 5)
     assert risk["prediction"].is_monotonic_decreasing and risk["action"][chosen].notna().all()
-    assert set(risk["action"][~chosen].dropna()) == {"control"}
-    assert f"the {(risk['action'][chosen] == 'control').sum()} marked “control”" in first["What to do next"]
+    assert risk["action"][~chosen].isna().all()  # so contacts and controls have the same risk
+    assert f"the {(risk['action'] == 'control').sum()} marked “control”" in first["What to do next"]
     bought = events.filter(event="buy")
     recent = bought.filter(pl.col("time") > events["time"].max() - pd.Timedelta(days=28)).to_pandas()
     expected = risk["prediction"] * recent.groupby("player")["price"].sum().reindex(risk.index, fill_value=0)

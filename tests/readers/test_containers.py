@@ -320,7 +320,6 @@ BAD = [
     ('{"a":' + "[" * 10**5, "deeper than the limit"),
     (PLAIN + "a,1709287200,{'a':" + "{'a':" * 70 + "1" + "}" * 71, "Line 3 .* deeper"),
     (",".join(f"c{n}" for n in range(limits.FIELDS + 1)), "limit of 10,000 fields"),
-    (json.dumps({"a": 1, "bag": dict.fromkeys(range(limits.FIELDS + 1), 1)}), '"bag" = "ignore"'),
     (_packed(limits.ARCHIVE_DEPTH + 1), "packed more than"),
 ]
 

@@ -20,6 +20,8 @@ CHANGES = {
     ),
     "an empty field": (lambda last, earlier: last.with_columns(level=None), True),
     "an outage before it": (lambda last, earlier: last.with_columns(TIME + timedelta(days=3)), True),
+    "most players unseen": (lambda last, earlier: last.filter(PLAYER < "abp030x"), True),
+    "no ids": (lambda last, earlier: last.with_columns(pl.when(PLAYER < "abp150x").then(PLAYER)), True),
     "an overlap": (lambda last, earlier: pl.concat([earlier, last]), False),
     "another spelling of ids": (lambda last, earlier: last.with_columns(PLAYER.str.to_uppercase()), False),
     "another spelling of events": (lambda last, earlier: last.with_columns(pl.col("event").str.to_uppercase()), False),
@@ -38,7 +40,9 @@ def morning(tmp_path, monkeypatch):
 
     def read():
         appended.clear()
-        log = read_source(tmp_path / "log", {}, None, folder := GrowingFolder(tmp_path / "cache"))
+        log = read_source(
+            tmp_path / "log", {}, None, folder := GrowingFolder(tmp_path / "cache", frozenset({"level", "pet"}))
+        )
         folder.prune()
         if folder.new != {path.name for path in (tmp_path / "log").iterdir()}:
             afresh = read_events(tmp_path / "log")
@@ -92,6 +96,16 @@ def test_a_later_sign_in_claims_earlier_anonymous_events(morning, files, tmp_pat
     morning()
     files[0].with_columns(device_id="phone " + PLAYER).write_csv(tmp_path / "log/3.csv")
     assert morning() == ({"3.csv"}, False)
+
+
+def test_a_column_that_was_not_kept_is_parsed_again_once_it_matters(morning, files, tmp_path):
+    for path in (tmp_path / "log").iterdir():
+        pl.read_csv(path).with_columns(device_id="phone " + PLAYER).write_csv(path)
+    morning()
+    assert not [path for path in tmp_path.glob("cache/*/*.parquet") if "phone " in pl.read_parquet(path).write_csv()]
+    files[0].with_columns(device_id="phone " + PLAYER, player=None).write_csv(tmp_path / "log/3.csv")
+    assert morning() == ({"1.csv", "2.csv", "3.csv"}, False)
+    assert morning() == (set(), False)  # which compares it with a fresh reading
 
 
 def test_ids_that_were_respelt_earlier_stay_one_player(morning, files, tmp_path):

@@ -130,7 +130,7 @@ class Outcome:
         end, spans = checked(log).end(), log.spans()
         if self.observe and cutoff is not None:
             raise PaperkitError("Give observe, for a cutoff after each player's first event, or cutoff, not both.")
-        if spans["last"].max() == end:
+        if spans["last"].max() == end or (log.coverage.fault and log.coverage.end == end):
             end += INSTANT  # so that the last event lies inside the last window
         coverage, at = log.coverage, pl.col("cutoff")
         moment = self._latest(log, end) if cutoff is None else as_moment(cutoff, log, "cutoff")
@@ -143,6 +143,9 @@ class Outcome:
             "first seen after the cutoff": pl.col("first") >= at,
             "their window passes the end of the log": closes > end,
         }
+        if self.observe:
+            new = log.new_players().players["player"]
+            reasons = {"installed before the log began": ~pl.col("player").is_in(new.implode())} | reasons
         if self.active:
             reasons[f"not seen in the {format_duration(self.active)} before the cutoff"] = ~pl.col("active")
         if self.observe:  # a window that reaches across an outage asks about a later time of their lives

@@ -13,14 +13,14 @@ import pandas as pd
 import polars as pl
 
 from paperkit import store
-from paperkit.errors import notify
-from paperkit.events.log import EventLog
+from paperkit.errors import listing, notify
+from paperkit.events.log import UNDATED, EventLog
 from paperkit.players.embedding.network import PlayerEncoder
 from paperkit.players.encoders import StructuredEncoder
 from paperkit.players.folders import FORMAT, PREDICTOR
 from paperkit.players.history import History
 from paperkit.players.labels.cutoffs import Labelled
-from paperkit.players.labels.leakage import check_needs_no_cutoff, check_no_field_tells
+from paperkit.players.labels.leakage import check_needs_no_cutoff
 from paperkit.players.labels.outcomes import Outcome
 from paperkit.players.labels.status import Status
 from paperkit.players.labels.targets import Target
@@ -29,12 +29,17 @@ from paperkit.players.prediction.features import Features
 from paperkit.players.prediction.learners import LEARNERS, Learner
 from paperkit.players.prediction.partial_window import PartialWindowCalibrator
 from paperkit.players.prediction.stacking import Blender, Stacking, scored
+from paperkit.runtime.devices import single_thread
 
 if TYPE_CHECKING:
     from paperkit.players.model import PlayerModel
 
 _MOST_PLAYERS, _MOST_EVENTS, _TUNING_STEPS = 40_000, 3_000_000, 200
 _REFITTED = "The encoder has seen events from after the cutoffs, so it is refitted on the history alone."
+_LEFT_OUT = (
+    "Not learnt from: {}. Each player has one value throughout, which may have been joined on at export, after the "
+    "cutoffs. If it was known before them, give it a kind under [kinds] in a .toml description."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class PredictorState:
     last_cutoff: datetime | None = None
 
     @classmethod
+    @single_thread()
     def fit(
         cls,
         model: "PlayerModel",
@@ -71,15 +77,18 @@ class PredictorState:
         if outcome:  # any mistake shows before training
             outcome.check_has_history(log, labelled.rows["cutoff"][0])
         notes, target = [*map(notify, notes + labelled.notes)], Target.of(labelled.rows, kind)
-        if "cutoff" in labels.columns:
-            check_no_field_tells(log, labelled.rows, target)
-        elif not whole_log:
+        if "cutoff" not in labels.columns and not whole_log:
             check_needs_no_cutoff(log, labelled.rows, target)
         base_rate, status = target.describe(labelled.rows), Status.of(outcome, labelled, log)
-        if refitted := model._fitted.seen.past(labelled.rows):
+        earlier = labelled.history(log)
+        undated = [field.column for field in earlier.fields if field.reason == UNDATED]
+        if undated:
+            notes.append(notify(_LEFT_OUT.format(listing(undated))))
+        if has_seen := model._fitted.seen.past(labelled.rows):
             notes.append(notify(_REFITTED))
+        refitted = has_seen or not model._fitted.schema.kinds.keys().isdisjoint(undated)
         # A copy, so that fitting the user's model again leaves this predictor as it is.
-        model = type(model)(**model._settings).fit(labelled.history(log)) if refitted else copy.copy(model)
+        model = type(model)(**model._settings).fit(earlier) if refitted else copy.copy(model)
         log = model._conformed(log)
         read, history = partial(_features, model, log), History.of(log._before(labelled.cutoffs(log)))
         features, rows = read(_some(labelled.rows, log, _MOST_EVENTS, _MOST_PLAYERS))

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -75,7 +76,7 @@ class Unpacker:
             elif start[257:262] == b"ustar" and b"\0" in start[:257]:
                 with tarfile.open(path, "r:") as archive:
                     members = {member.name: member for member in archive if member.isfile()}
-                    for inner in self._wanted(name, list(members)):
+                    for inner in self._wanted(name, list(members), archive.extractfile):
                         yield from self._extract(f"{name}/{inner}", archive.extractfile(members[inner]), depth)
             else:
                 yield name, path
@@ -87,19 +88,18 @@ class Unpacker:
                 self._spend(sum(member.file_size for member in members))  # zipfile never reads past a stated size
                 yield name, path
                 return
-            wanted = set(self._wanted(name, [member.filename for member in members]))
+            wanted = set(self._wanted(name, [member.filename for member in members], archive.open))
             for member in sorted(members, key=lambda member: natural_order(member.filename)):
                 if member.filename in wanted:
                     self._spend(0, ahead=member.file_size)
                     yield from self._extract(f"{name}/{member.filename}", archive.open(member), depth)
 
-    def _wanted(self, name: str, members: list[str]) -> list[str]:
+    def _wanted(self, name: str, members: list[str], opener: Callable[[str], Any]) -> list[str]:
         self._members += len(members)
         if self._members > limits.MEMBERS:
             raise PaperkitError(f"{name} holds more than the limit of {limits.MEMBERS:,} files. Unpack it.")
-        return sorted(
-            (inner for inner in members if is_wanted(f"{name}/{inner}", self._read_report)), key=natural_order
-        )
+        wanted = (inner for inner in members if is_wanted(f"{name}/{inner}", self._read_report, partial(opener, inner)))
+        return sorted(wanted, key=natural_order)
 
     def _extract(self, name: str, packed: IO[bytes] | None, depth: int) -> Iterator[tuple[str, Path]]:
         assert packed

@@ -66,12 +66,19 @@ def _is_batch(parent: Record, key: str, items: list[Any]) -> bool:
         return False
     are_events = bool(items) and _has("time", items[0]) and _has("event", items[0])
     if _has("player", parent) and _has("time", parent):  # it could be an event itself, with a list of things
-        return are_events and plain(key) == "events"
+        return are_events and (plain(key) == "events" or (not _has("event", parent) and _is_dated(items[0])))
     return are_events or plain(key) in _ENVELOPES
 
 
 def _has(role: str, record: Record, most: int | None = None) -> bool:
     return any(plain(str(key)) in USUAL[role][:most] for key in record)
+
+
+def _is_dated(record: Record) -> bool:
+    """A duration has fewer digits than any date or epoch."""
+    return any(
+        len(str(value).partition(".")[0]) >= 8 for key, value in record.items() if plain(str(key)) in USUAL["time"]
+    )
 
 
 def _all(values: Any, kind: type) -> bool:

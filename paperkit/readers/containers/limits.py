@@ -1,6 +1,5 @@
 """Limits far above real exports, so that a wrong or hostile file is refused before it fills memory or disk."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from paperkit.errors import PaperkitError
@@ -26,9 +25,4 @@ def too_deep(name: str, line: object) -> PaperkitError:
 
 def check_fields(names: Collection[str], source: str) -> None:
     if len(names) > FIELDS:
-        parent, count = Counter(name.rpartition(".")[0] for name in names).most_common(1)[0]
-        fix = "Export fewer columns."
-        if parent and count > FIELDS / 2:
-            key = parent.rpartition(".")[2]
-            fix = f'Most are keys of {parent!r}: put "{key}" = "ignore" under [kinds] in a .toml description.'
-        raise PaperkitError(f"{source} has more than the limit of {FIELDS:,} fields. {fix}")
+        raise PaperkitError(f"{source} has more than the limit of {FIELDS:,} fields. Export fewer columns.")

@@ -11,6 +11,8 @@ import polars as pl
 
 from paperkit.readers.cells import decode
 from paperkit.readers.containers import limits
+from paperkit.readers.containers.maps import Maps
+from paperkit.readers.description import Description
 from paperkit.readers.names import LINE, words
 
 # Numbers stay text, so that long ids survive.
@@ -44,10 +46,11 @@ def python_literal(text: str) -> Any:
         return None
 
 
-def flat_frames(records: Iterable[dict[str, Any]], name: str, closed: Container[str]) -> Iterator[pl.DataFrame]:
-    """Batches of records, each with its `LINE`. The keys in `closed` are not opened."""
+def flat_frames(records: Iterable[dict[str, Any]], name: str, described: Description) -> Iterator[pl.DataFrame]:
+    """Batches of records, each with its `LINE`. Unwanted fields are not opened, and a map stops adding columns."""
     batch: list[Flat] = []
     keys: Flat = {}
+    closed, maps = described.unwanted, Maps(described)
     for record in records:
         flat: Flat = {}
         try:
@@ -55,11 +58,15 @@ def flat_frames(records: Iterable[dict[str, Any]], name: str, closed: Container[
         except RecursionError:
             raise limits.too_deep(name, record[LINE]) from None
         batch.append(flat)
-        keys.update(flat)
-        limits.check_fields(keys, name)
-        if len(batch) * len(keys) > limits.BATCH_CELLS:
-            yield _frame(batch, keys)
-            batch = []
+        known = len(maps.found)
+        if not flat.keys() <= keys.keys():
+            for key in (key for key in flat if key not in keys and not maps.holds(key)):
+                keys[key] = None
+                maps.count([key])
+            limits.check_fields(keys, name)
+        if len(batch) * len(keys) > limits.BATCH_CELLS or len(maps.found) > known:
+            yield _frame(batch, keys)  # with enough of a new map's keys for `without_maps` to find it again
+            batch, keys = [], {key: None for key in keys if not maps.holds(key)}
     if batch:
         yield _frame(batch, keys)
 

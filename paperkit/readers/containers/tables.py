@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import polars as pl
@@ -14,6 +14,7 @@ from paperkit.readers.containers.delimited import delimited_rows
 from paperkit.readers.containers.files import SUPPORTED, folder_columns
 from paperkit.readers.containers.grid import grid_frames
 from paperkit.readers.containers.json_records import is_json, json_records
+from paperkit.readers.containers.maps import MOST_KEYS, Maps
 from paperkit.readers.containers.nesting import flat_frames, is_plain_object, nested_columns
 from paperkit.readers.containers.workbook import sheets
 from paperkit.readers.description import advice
@@ -40,8 +41,7 @@ class TableReader:
 
     def __init__(self, scratch: Path, read_report: ReadReport) -> None:
         self._scratch, self._read_report = scratch, read_report
-        self._closed = {name for name, kind in read_report.description.kinds.items() if kind == "ignore"}
-        self._closed |= set(read_report.description.skip_fields)
+        self._described = read_report.description
 
     def from_files(self, files: dict[str, Path]) -> list[Table]:
         return [table for name, path in files.items() for table in self.from_file(name, path, len(files) > 1)]
@@ -72,7 +72,7 @@ class TableReader:
         if height and nested_columns(rows):
             batches = rows.collect_batches(chunk_size=20_000)
             records = (record for batch in batches for record in batch.iter_rows(named=True))
-            yield from self._spool(name, flat_frames(records, name, self._closed))
+            yield from self._spool(name, flat_frames(records, name, self._described))
         else:
             yield Table(name, rows, height)
 
@@ -113,7 +113,7 @@ class TableReader:
             file.seek(0)
             if is_json(start):
                 yield from self._spool(
-                    name, flat_frames(json_records(file, name, self._read_report), name, self._closed)
+                    name, flat_frames(json_records(file, name, self._read_report), name, self._described)
                 )
             elif start.strip():
                 rows, names_roles, is_table = delimited_rows(file, name, self._read_report)
@@ -130,7 +130,7 @@ class TableReader:
     def _opened(self, name: str, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for frame in frames:
             if nested_columns(frame.lazy()):
-                yield from flat_frames(frame.iter_rows(named=True), name, self._closed)
+                yield from flat_frames(frame.iter_rows(named=True), name, self._described)
             else:
                 yield frame
 
@@ -148,6 +148,20 @@ class TableReader:
 
     def _new_file(self) -> Path:
         return self._scratch / f"{uuid.uuid4().hex}.parquet"
+
+
+def without_maps(tables: list[Table], read_report: ReadReport) -> list[Table]:
+    """Across the tables, since each day's file can have a few of a map's keys."""
+    maps = Maps(read_report.description)
+    maps.count(dict.fromkeys(name for table in tables for name in table.columns))
+    for parent in sorted(maps.found):
+        read_report.note(
+            f"{repr(parent) if parent else 'The log'} has over {MOST_KEYS:,} different keys, as an inventory does, so "
+            "they are left out. To keep some, name them under fields in a description."
+        )
+    return (
+        [replace(t, rows=t.rows.drop(c for c in t.columns if maps.holds(c))) for t in tables] if maps.found else tables
+    )
 
 
 def _tidy_names(rows: pl.LazyFrame, source: str) -> pl.LazyFrame:

@@ -1,0 +1,240 @@
+"""Real money in a log: as a description or the tool's layout declares it, or from a table that leaves no doubt."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from paperkit.errors import PaperkitError, Unsupported, listing, require
+from paperkit.events.repeats import without_repeats
+from paperkit.readers.cells import as_number, as_text, normalised_text
+from paperkit.readers.event_types import SERVER
+from paperkit.readers.fields import Field
+from paperkit.readers.joining import Joined
+from paperkit.readers.layouts import Layout, RevenueRule, any_of
+from paperkit.readers.names import EVENT_ID, matches, words
+
+PAYMENTS, NONE = "payments.parquet", "none"
+_WHOLE = "JPY|KRW|VND|IDR|CLP|HUF|TWD|COP|INR|RUB|KZT|PHP|THB"  # currencies whose prices are large whole numbers
+_CODES = f"USD|EUR|GBP|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|TRY|BRL|MXN|ARS|CNY|HKD|SGD|MYR|ILS|AED|SAR|ZAR|UAH|{_WHOLE}"
+_CODE = rf"({_CODES.lower()})"
+_AMOUNT = r"((iap|purchase|event)_)?(revenue|price|amount|value|spend)"
+# Names as `words` spells them. Events must match whole, since `purchase_intent` is no purchase.
+_PAYMENT = re.compile(
+    r"((in_app|iap|real_money)_)?(purchased?|payment|iap|buy|transaction)(_(complete|completed|success\w*|succeeded))?|"
+    r"order_complete(d)?|subscription_(purchased?|renew\w*)"
+)
+_REFUND = re.compile(r"((purchase|iap|payment|order)_)?(refund(ed)?|chargeback)")
+_FAILURE = re.compile(r"(^|_)(fail(ed|ure)?|cancel(l?ed)?|declined|error|pending|restored?)(_|$)")
+_OFFER = re.compile(r"(^|_)(view(ed)?|shown?|impression|click(ed)?|start(ed)?|initiated?|attempt(ed)?|begin|cart)(_|$)")
+_FLAG = re.compile(
+    r"(^|_)(sandbox|test(er)?|debug|qa|internal|refunded|refund|failed|cancell?ed|fraud|trial)"
+    r"(_(purchase|user|account|mode|at))?$"
+)
+_STATUS = re.compile(
+    r"^((purchase|payment|order|transaction|receipt|is)_)?(status|result|success\w*|valid\w*|verified)$"
+)
+_UNPAID = (
+    r"(?i)^(fail(ed|ure)?|cancell?ed|declined|refund(ed)?|chargeback|pending|sandbox|tester|staging|dev(elopment)?)$"
+)
+_TRANSACTION = ["transaction_id", "order_id", "receipt_id", "txn_id", "tx_id", "purchase_id"]
+_DECLARE = 'To say where real money is, set revenue = { amount = "<field>", ... } in a .toml description.'
+_PAID, _CURRENCY, _REFUNDS, _ID = " paid", " currency", " refunds", " transaction"
+
+
+def write_revenue(rows: pl.LazyFrame, fields: list[Field], joined: Joined, folder: Path) -> dict[str, Any]:
+    """Writes the payments. Returns the report's `revenue`, and a line on what counts or on why nothing does."""
+    try:
+        paid = _Ledger(rows, fields, joined).payments()
+    except Unsupported as doubt:
+        return {"revenue": None, "revenue_note": f"{doubt}. {_DECLARE}"}
+    paid.select("player", "time", "event", amount=_PAID).write_parquet(folder / PAYMENTS)
+    total, currency = round(float(paid[_PAID].sum()), 2), paid[_CURRENCY].max()
+    payers = paid.filter(pl.col(_PAID) > 0)["player"].n_unique()
+    sources = paid.filter(pl.col(_PAID) > 0).group_by(" amount").agg(pl.col("event").unique().sort()).sort(" amount")
+    note = "; ".join(f"{amount} in {listing(events, 4)} events" for amount, events in sources.rows())
+    refunds = f", less {count:,} refunded" if (count := int((paid[_PAID] < 0).sum())) else ""
+    return {"revenue": {"total": total, "currency": currency, "payers": payers}, "revenue_note": note + refunds}
+
+
+@dataclass
+class _Ledger:
+    rows: pl.LazyFrame
+    fields: list[Field]
+    joined: Joined
+
+    def __post_init__(self) -> None:
+        described = self.joined.description
+        self.told, self.schema = described.revenue, self.rows.collect_schema()
+        self.rows = self.rows.with_columns(pl.col("event").str.strip_suffix(SERVER))
+        self.names = [f.column for f in self.fields if f.column in self.schema and f.column not in described.unwanted]
+        self.own = [name for name in self.names if name not in self.joined.envelope]
+
+    def payments(self) -> pl.DataFrame:
+        """A row a payment or refund. Raises `Unsupported` with the cause where a total might be wrong."""
+        require(self.told != NONE, 'the setting revenue is "none"')
+        if isinstance(self.told, dict):
+            rule = RevenueRule(**self.told)
+            for name in filter(None, (rule.amount, rule.quantity, rule.transaction, *rule.exclude)):
+                self._check_field(name)
+            if rule.currency and not re.fullmatch("[A-Z]{3}", rule.currency):
+                self._check_field(rule.currency)
+            return self._total(self._rows([(rule, Layout())]), rule.amount)
+        layouts = {roles.layout.name: roles.layout for roles in self.joined.roles}.values()
+        rules = [(RevenueRule(**rule), layout) for layout in layouts for rule in layout.revenue]
+        rules = [(rule, layout) for rule, layout in rules if self._column(rule.amount, layout)]
+        named = self.told and self._check_field(self.told)
+        if rules and named in (None, *(self._column(rule.amount, layout) for rule, layout in rules)):
+            paid = self._rows([(self._with_refunds(rule), layout) for rule, layout in rules])
+            if (paid[_PAID] > 0).any():
+                self._check_flags(paid, is_plain=False)
+                return self._total(paid, rules[0][0].amount)
+        return self._of_a_plain_table(named or self._amount())
+
+    def _amount(self) -> str:
+        """A `price` can be in gems, so it takes the word revenue, or a currency in the name or beside it."""
+        stems = {name: words(name.rpartition(".")[2]) for name in self.own}
+        priced = [name for name, stem in stems.items() if re.fullmatch(_AMOUNT, stem)]
+        found = [n for n, stem in stems.items() if re.fullmatch(rf"{_AMOUNT}_(in_)?{_CODE}|{_CODE}(_{_AMOUNT})?", stem)]
+        found = found or [name for name in priced if stems[name].endswith("revenue")]
+        if not found and any(map(_names_currency, self.own)):
+            found = [name for name in priced if self._events(name, _PAYMENT)]
+        require(found, "no field is known to be real money")
+        require(len(found) == 1, f"each of {listing(found)} could be the amount paid")
+        return found[0]
+
+    def _of_a_plain_table(self, amount: str) -> pl.DataFrame:
+        events = self._events(amount)
+        others = [name for name in events if not _REFUND.fullmatch(words(name))]
+        others = [name for name in others if not (_FAILURE.search(words(name)) or _OFFER.search(words(name)))]
+        require(others, f"no payment has an amount in {amount!r}")
+        unclear = [name for name in others if not _PAYMENT.fullmatch(words(name))]
+        is_clear = not unclear or (len(others) == 1 and (self.told or others == ["event"]))  # it has no event column
+        require(is_clear, f"{amount!r} is also on {listing(unclear, 4)}, which may be no payments")
+        code = re.search(rf"(?:^|_){_CODE}(?:_|$)", words(amount))
+        rule = RevenueRule(amount, others, currency=code[1].upper() if code else "")
+        paid = self._rows([(self._with_refunds(rule), Layout())])
+        self._check_flags(paid, is_plain=True)
+        sizes, currency = paid[_PAID].drop_nulls().abs(), paid[_CURRENCY].drop_nulls()
+        is_large = (sizes % 1 == 0).all() and sizes.median() >= 50 and not currency.str.contains(_WHOLE).any()  # type: ignore[operator]
+        require(not is_large, f"{amount!r} has large whole numbers, which may be cents or gems")
+        if counts := [name for name in self.own if re.search("(^|_)(quantity|qty)$", words(name))]:
+            several = paid.select((self._number(counts[0]) > 1).any()).item() and "revenue" not in words(amount)
+            require(not several, f"{amount!r} may be the price of one of the {counts[0]!r}")
+        is_twin = pl.struct("player", "time", "event", *self.own).is_duplicated() & pl.col(_ID).is_null()
+        twins = paid.select((is_twin & (pl.col("time").dt.second() > 0)).any()).item()  # a date can have two real ones
+        require(not twins, "some payments are in the log twice, and may have been sent again")
+        return self._total(paid, amount)
+
+    def _rows(self, rules: list[tuple[RevenueRule, Layout]]) -> pl.DataFrame:
+        """Each event that a rule takes for a payment or a refund, once, by the first rule that finds its amount."""
+        taken = pl.any_horizontal(self._takes(rule, layout) for rule, layout in rules)
+        rows = without_repeats(self.rows.filter(taken).collect())
+        found = pl.concat(self._by_rule(rows.filter(self._takes(*rule)), *rule) for rule in rules)
+        found = found.sort(pl.col(_PAID).is_null(), maintain_order=True).unique("row", keep="first").sort("time", "row")
+        # The lines of one order share its id, and differ in their product.
+        products = [name for name in self.own if re.search("(^|_)(item|product|sku)(_|$)", words(name))]
+        is_first = pl.struct("player", "event", _ID, _PAID, *products).is_first_distinct()
+        found = found.filter(is_first | pl.col(_ID).is_null())
+        order = pl.col(_PAID).clip(lower_bound=0).sum().over("player", _ID)  # for a refund that names only that
+        return found.with_columns(
+            pl.col(_PAID).fill_null(pl.when(pl.col(_ID).is_not_null() & (order > 0)).then(-order))
+        )
+
+    def _takes(self, rule: RevenueRule, layout: Layout) -> pl.Expr:
+        event, amount = pl.col("event"), self._number(self._column(rule.amount, layout))
+        pays = event.str.contains(any_of(rule.events or ["*"])) & amount.is_not_null()
+        takes = pays | event.str.contains(any_of(rule.refunds))
+        for name, values in rule.exclude.items():
+            if column := self._column(name, layout):
+                takes &= ~self._text(column).str.contains(any_of(values)).fill_null(False)
+        return takes
+
+    def _by_rule(self, rows: pl.DataFrame, rule: RevenueRule, layout: Layout) -> pl.DataFrame:
+        column, quantity = (self._column(name, layout) for name in (rule.amount, rule.quantity))
+        amount, refunds = self._number(column), pl.col("event").str.contains(any_of(rule.refunds))
+        if rule.per_unit > 1 and not isinstance(self.told, dict):
+            is_whole = rows.select((amount % 1 == 0).all()).item() or rule.currency  # converted amounts have fractions
+            require(is_whole, f"{column!r} has fractions, where {layout.title} writes whole numbers")
+        amount = amount * (self._number(quantity).fill_null(1) if quantity else 1) / rule.per_unit
+        columns = {_PAID: pl.when(refunds).then(-amount.abs()).otherwise(amount), _REFUNDS: refunds}
+        columns |= {_CURRENCY: self._currency(rows, rule, layout), _ID: self._transaction(rows, rule, layout)}
+        return rows.with_columns(pl.lit(column).alias(" amount"), *(cell.alias(name) for name, cell in columns.items()))
+
+    def _currency(self, rows: pl.DataFrame, rule: RevenueRule, layout: Layout) -> pl.Expr:
+        """As declared, or from a field of codes, or from the sign that an amount is written with."""
+        if re.fullmatch("[A-Z]{3}", rule.currency):
+            return pl.lit(rule.currency)
+        amount = self._column(rule.amount, layout)
+        named = [self._column(rule.currency, layout), *filter(_names_currency, self.names)]
+        texts = [name for name in self.own if self.schema[name] == pl.String and rows[name].count()]
+        coded = [name for name in texts if rows[name].drop_nulls().str.contains(f"^({_CODES})$").all()]
+        codes = (self._text(name).str.to_uppercase() for name in (*named, *coded) if name)
+        return pl.coalesce(*codes, as_text(pl.col(amount), self.schema[amount]).str.extract("([$€£¥])"))
+
+    def _transaction(self, rows: pl.DataFrame, rule: RevenueRule, layout: Layout) -> pl.Expr:
+        """An id that players share, as `purchase_id` can be, names a product."""
+        declared = [self._column(rule.transaction, layout)] * bool(rule.transaction)
+        pairs = {name: rows.select("player", name).drop_nulls().unique() for name in matches(_TRANSACTION, self.names)}
+        usual = [name for name, seen in pairs.items() if seen[name].n_unique() >= 0.9 * seen.height]
+        events = [pl.col(EVENT_ID)] * (EVENT_ID in self.schema)
+        return pl.coalesce(*map(self._text, declared or usual), *events, pl.lit(None, pl.String))
+
+    def _with_refunds(self, rule: RevenueRule) -> RevenueRule:
+        """And without failures, where the rule takes any event."""
+        events = self.rows.select(pl.col("event").unique()).collect()["event"]
+        refunds = [name for name in events if _REFUND.fullmatch(words(name))]
+        failures = [name for name in events if _FAILURE.search(words(name)) and not rule.events]
+        exclude = rule.exclude | {"event": [*rule.exclude.get("event", ()), *failures]}
+        return replace(rule, refunds=[*rule.refunds, *refunds], exclude=exclude)
+
+    def _check_flags(self, paid: pl.DataFrame, is_plain: bool) -> None:
+        """Nothing declares what these fields mean, so they are not acted on."""
+        paid = paid.filter(pl.col(_PAID) > 0)
+        for name in (name for name in self.own if paid[name].count()):
+            values, stem = paid.select(self._text(name).drop_nulls().unique().sort()).to_series(), words(name)
+            is_off = values.str.contains("(?i)^(false|0|no|n|f)$")
+            doubted = values.filter(~is_off if _FLAG.search(stem) else values.str.contains(_UNPAID))
+            if is_plain and _STATUS.search(stem) and (len(values) > 1 or is_off.any()):
+                doubted = values
+            cause = f"{name!r} is {listing(doubted, 3)} on some payments, which may be failures, refunds or tests"
+            require(doubted.is_empty(), cause)
+
+    def _total(self, paid: pl.DataFrame, amount: str) -> pl.DataFrame:
+        unknown = paid.filter(pl.col(_PAID).is_null())["event"].unique().sort()
+        require(unknown.is_empty(), f"the refunds {listing(unknown)} do not say how much")
+        paid = paid.filter(pl.col(_PAID) != 0)
+        require((paid[_PAID] > 0).any(), f"no payment has an amount in {amount!r}")
+        found = paid.filter(~pl.col(_REFUNDS) | pl.col(_CURRENCY).is_not_null())[_CURRENCY].unique().sort()
+        cause = f"the payments are in {listing(found.fill_null('no currency'), 5)}, which have no sum without rates"
+        require(len(found) == 1, cause)
+        is_real = self.told or found[0] is None or re.fullmatch(f"{_CODES}|[$€£¥]", found[0])
+        require(is_real, f"{found[0]!r} may be a currency of the game")
+        return paid
+
+    def _events(self, amount: str, like: re.Pattern[str] | None = None) -> list[str]:
+        found = self.rows.filter(self._number(amount) != 0).select(pl.col("event").unique().sort()).collect()
+        return [name for name in found["event"] if not like or like.fullmatch(words(name))]
+
+    def _column(self, name: str, layout: Layout) -> str:
+        return next(iter(layout.columns_like(name, [*self.names, "event"])), "") if name else ""
+
+    def _check_field(self, name: str) -> str:
+        layout = self.joined.roles[0].layout
+        if not (column := self._column(name, Layout()) or self._column(name, layout)):
+            raise PaperkitError(f"The log has no field {name!r} for its revenue. The fields are {listing(self.names)}.")
+        return column
+
+    def _number(self, column: str) -> pl.Expr:
+        spelling = next(field.spelling for field in self.fields if field.column == column)
+        decimal = spelling.get("decimal") or self.joined.description.decimal or "."
+        return as_number(pl.col(column), self.schema[column], decimal)
+
+    def _text(self, column: str) -> pl.Expr:
+        return normalised_text(pl.col(column), self.schema[column])
+
+
+def _names_currency(name: str) -> bool:
+    return bool(re.search("(^|_)(currency(_code|_type)?|ccy|curr?)$", words(name)))
