@@ -49,7 +49,7 @@ help:
 	@echo "    OBSERVE=5d         predict it from each player's first days"
 	@echo "    ACTIVE=14d         it is about players who were seen within this time (default: twice CHURN), or all"
 	@echo "    ATTRIBUTES=file    a row a player, with columns such as country, to break the results down by"
-	@echo "    SPEND=field        the field with what an event paid (default: one named like revenue or price), or none"
+	@echo "    SPEND=field        the field with what an event paid (default: what make inspect shows), or none"
 	@echo "make beyond        pretraining, order noise, explanations, later tasks, your own model and longer runs, with the settings of make reproduce"
 	@echo "make estimate      how long make reproduce would take here, with its settings, from a few timed steps"
 	@echo "make inspect       what is read from DATA, and why"

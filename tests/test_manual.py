@@ -45,7 +45,8 @@ def exports(tmp_path, monkeypatch):
 
 def test_every_block_is_accounted_for():
     assert sorted(SHELL) == sorted(COMMANDS + MAKES + ELSEWHERE)
-    assert list(blocks("toml")) == ["extending.md-0", "your-data.md-0"]  # tests/papers/test_settings.py reads the first
+    # tests/papers/test_settings.py reads the first.
+    assert list(blocks("toml")) == ["extending.md-0", "reading.md-0", "your-data.md-0"]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -61,6 +62,14 @@ def test_the_description_example_reads_a_log(events, tmp_path):
     rows.rename({"player": "uid"}).write_csv("events.csv")
     found = pk.read_events("game.toml").scan().collect()
     assert (set(found["event"]), set(found["item"])) == ({"game_end", "shop"}, {"hammer"})
+
+
+def test_the_revenue_example_counts_what_it_says(events, tmp_path):
+    (tmp_path / "game.toml").write_text('path = "events.csv"\n' + blocks("toml")["reading.md-0"])
+    names, flags = ["purchase", "purchase", "purchase", "purchase_failed", "refund"], [False, False, True, False, False]
+    fields = {"cents": [300] * 5, "count": [2, 2, 2, 2, 1], "order_id": list("xxyzx"), "is_sandbox": flags}
+    events("aaaaa", event=names, **fields).write_csv("events.csv")
+    assert pk.read_events("game.toml").report["revenue"] == {"total": 3, "currency": "USD", "payers": 1}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -124,7 +124,8 @@ class _Ledger:
             several = paid.select((self._number(counts[0]) > 1).any()).item() and "revenue" not in words(amount)
             require(not several, f"{amount!r} may be the price of one of the {counts[0]!r}")
         is_twin = pl.struct("player", "time", "event", *self.own).is_duplicated() & pl.col(_ID).is_null()
-        twins = paid.select((is_twin & (pl.col("time").dt.second() > 0)).any()).item()  # a date can have two real ones
+        is_timed = pl.col("time").dt.minute().n_unique() > 1  # a bare date can have two real ones
+        twins = paid.select(is_twin.any()).item() and self.rows.select(is_timed).collect().item()
         require(not twins, "some payments are in the log twice, and may have been sent again")
         return self._total(paid, amount)
 
