@@ -7,6 +7,7 @@ import shutil
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 from typing import cast
 
@@ -28,6 +29,8 @@ from paperkit.players.labels.outcomes import EVERYONE, Outcome
 from paperkit.players.model import load
 from paperkit.players.prediction.learners import call_boosters
 from paperkit.players.predictor import Predictor
+
+_RECOVERY = timedelta(days=14)  # until then, what differs may be the outage's doing
 
 
 def daily(arguments: Namespace) -> int:
@@ -86,6 +89,9 @@ def _run(arguments: Namespace, folder: Path) -> int:
     growing.prune()
     if conformed.coverage.fault:  # the reading has said what broke. Nothing is to be learnt from this log
         return ALARM
+    if any(stop > conformed.end() - _RECOVERY for _, stop in conformed.coverage.outages):
+        print("Calibration and drift: not checked so soon after an outage.")
+        return 0
 
     def calibration() -> ageing.Finding:
         if arguments.labels:

@@ -15,7 +15,7 @@ import polars as pl
 
 from paperkit import store
 from paperkit.errors import PaperkitError
-from paperkit.events.coverage import VISITS, find_coverage
+from paperkit.events.coverage import VISITS
 from paperkit.events.ingestion import NEVER_TIMED, NONE_NEARBY, ingest
 from paperkit.events.partitions import PLAYERS, PartitionIndex, count_players, rows_for, write_partition
 from paperkit.events.stages import group_and_sort
@@ -62,8 +62,7 @@ def append(
     visits.group_by("player", "hour").agg(pl.sum("events"), pl.max("last")).write_parquet(folder / VISITS)
     attributes.group_by("player").agg(pl.all().drop_nulls().first()).write_parquet(folder / ATTRIBUTES)
     installs.group_by("player").min().write_parquet(folder / INSTALLS)
-    find_coverage(pl.read_parquet(earlier / VISITS, glob=False).drop_nulls("player"), outdated := ReadReport(described))
-    outdated.repairs.append(report["coverage"]["fault"])
+    checked_coverage(earlier, stored["files"], outdated := ReadReport(described), {})
     stored["files"] |= found["files"]
     coverage = checked_coverage(folder, stored["files"], notices := ReadReport(described), {})
     report |= {

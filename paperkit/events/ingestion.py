@@ -12,13 +12,14 @@ import polars as pl
 from paperkit.errors import ColumnError, PaperkitError, listing
 from paperkit.events import stages
 from paperkit.events.coverage import VISITS, hourly_visits
+from paperkit.events.empty_files import count_files
 from paperkit.events.folding import fold_parameters, fold_parts
 from paperkit.events.identities import has_links, link_players, without_zero
 from paperkit.events.partitions import partition_by_player, write_partitions
 from paperkit.events.repeats import overlap_marks
 from paperkit.events.revenue import write_revenue
 from paperkit.events.splits import draws
-from paperkit.events.tracking import checked_coverage, file_ends
+from paperkit.events.tracking import checked_coverage
 from paperkit.readers.attributes import ATTRIBUTES, is_platform, read_attributes, set_aside, with_attributes
 from paperkit.readers.cells import normalised_text
 from paperkit.readers.columns import Roles
@@ -28,7 +29,7 @@ from paperkit.readers.event_types import as_stored, by_source, check_events, pas
 from paperkit.readers.fields import MODELLED, Field, infer_fields
 from paperkit.readers.guessing import guess_columns
 from paperkit.readers.hindsight import without_hindsight
-from paperkit.readers.installs import INSTALLS, install_column, read_installs
+from paperkit.readers.installs import INSTALLS, install_columns, read_installs
 from paperkit.readers.joining import Joined, join_tables
 from paperkit.readers.keys import NOT_A_PLAYER
 from paperkit.readers.names import DEPTH, FILE, FROM_BELOW, KEY, KEYS, words
@@ -111,9 +112,9 @@ def ingest(
         fields = [f if f.column in only else replace(f, kind="ignore", reason="no model reads it") for f in fields]
         attributes = attributes.select("player", *filter(is_platform, attributes.columns))
     attributes.write_parquet(folder / ATTRIBUTES)
-    installed = install_column([name for name in (*names, *given) if name not in told.unwanted], main.layout)
+    installed = install_columns([name for name in (*names, *given) if name not in told.unwanted], main.layout)
     read_installs(retained, installed, parser).write_parquet(folder / INSTALLS)
-    files = file_ends(played, tables, untimed, read_report)
+    files = count_files(played, tables, untimed, read_report)
     coverage = checked_coverage(folder, files, read_report, untimed if len(tables) == 1 else {})
     if len(tables) > 1:
         compared = [f.column for f in fields if f.kind in MODELLED and f.item is None and f.column in names]
@@ -138,7 +139,13 @@ def ingest(
     if only is None:
         own = [field for field in fields if field.column in names]
         _write_raw_sample(identified.select("row", "player", "time", "event", *names), players, own, folder)
-        report = write_revenue(identified, own, joined, folder)
+        timed = identified.drop_nulls("time").select("player").unique()  # a sheet's row of totals has no time
+        report = write_revenue(
+            identified.join(timed, on="player", how="semi") if counts["never timed"] else identified,
+            own,
+            joined,
+            folder,
+        )
 
     dropped |= {
         "part of an event on another row": folded,

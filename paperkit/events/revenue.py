@@ -9,12 +9,12 @@ import polars as pl
 
 from paperkit.errors import PaperkitError, Unsupported, listing, require
 from paperkit.events.repeats import without_repeats
-from paperkit.readers.cells import as_number, as_text, normalised_text
+from paperkit.readers.cells import as_id, as_number, as_text, normalised_text
 from paperkit.readers.event_types import SERVER
 from paperkit.readers.fields import Field
 from paperkit.readers.joining import Joined
 from paperkit.readers.layouts import Layout, RevenueRule, any_of
-from paperkit.readers.names import EVENT_ID, matches, words
+from paperkit.readers.names import EVENT_ID, words
 
 PAYMENTS, NONE = "payments.parquet", "none"
 _WHOLE = "JPY|KRW|VND|IDR|CLP|HUF|TWD|COP|INR|RUB|KZT|PHP|THB"  # currencies whose prices are large whole numbers
@@ -23,23 +23,26 @@ _CODE = rf"({_CODES.lower()})"
 _AMOUNT = r"((iap|purchase|event)_)?(revenue|price|amount|value|spend)"
 # Names as `words` spells them. Events must match whole, since `purchase_intent` is no purchase.
 _PAYMENT = re.compile(
-    r"((in_app|iap|real_money)_)?(purchased?|payment|iap|buy|transaction)(_(complete|completed|success\w*|succeeded))?|"
-    r"order_complete(d)?|subscription_(purchased?|renew\w*)"
+    r"((in_app|iap|real_money)_)?(purchase[ds]?|payments?|iaps?|buy|transactions?)"
+    r"(_(complete|completed|success\w*|succeeded))?|order_completed?|verified_revenue|subscription_(purchased?|renew\w*)"
 )
-_REFUND = re.compile(r"((purchase|iap|payment|order)_)?(refund(ed)?|chargeback)")
-_FAILURE = re.compile(r"(^|_)(fail(ed|ure)?|cancel(l?ed)?|declined|error|pending|restored?)(_|$)")
-_OFFER = re.compile(r"(^|_)(view(ed)?|shown?|impression|click(ed)?|start(ed)?|initiated?|attempt(ed)?|begin|cart)(_|$)")
+_REFUND = re.compile(r"((purchase|iap|payment|order)_)?(refund(ed|s)?|chargebacks?)(_(issued|processed|completed?))?")
+_FAILED = r"fail(ed|ure)?|cancel(l?ed)?|declined|error|pending|restored?"
+_UNPAID = re.compile(
+    rf"(^|_)({_FAILED}|view(ed)?|shown?|impression|click(ed)?|cart|wishlist)(_|$)|"
+    r"^(?=.*(checkout|purchase|payment|order))(.*_)?(start(ed)?|initiated?|attempt(ed)?|begin)(_|$)"
+)
+# Fields that cast doubt on a payment: flags, states, and by their values any field.
 _FLAG = re.compile(
     r"(^|_)(sandbox|test(er)?|debug|qa|internal|refunded|refund|failed|cancell?ed|fraud|trial)"
     r"(_(purchase|user|account|mode|at))?$"
 )
-_STATUS = re.compile(
-    r"^((purchase|payment|order|transaction|receipt|is)_)?(status|result|success\w*|valid\w*|verified)$"
-)
-_UNPAID = (
-    r"(?i)^(fail(ed|ure)?|cancell?ed|declined|refund(ed)?|chargeback|pending|sandbox|tester|staging|dev(elopment)?)$"
-)
-_TRANSACTION = ["transaction_id", "order_id", "receipt_id", "txn_id", "tx_id", "purchase_id"]
+_STATUS = re.compile(r"(^|_)(status|state|result|outcome|success\w*|valid\w*|verified|env(ironment)?)$")
+_DOUBTFUL = re.compile(rf"^(user_|purchase_)?({_FAILED}|refund(ed)?|chargeback|sandbox|tester|staging|dev(elopment)?)$")
+_MEANS = re.compile(r"(^|_)(pa(y|id)_(with|in)|(pay|payment|price|cost)_(type|method))$")
+_TRANSACTION = re.compile(r"^(?!.*original).*(transaction|order|receipt|txn|tx|purchase)_id$")
+_TRUTHS = {"true": ["true", "1", "yes", "y", "t"], "false": ["false", "0", "no", "n", "f"]}
+_OFF, _MOST_STATES = set(_TRUTHS["false"]), 1000
 _DECLARE = 'To say where real money is, set revenue = { amount = "<field>", ... } in a .toml description.'
 _PAID, _CURRENCY, _REFUNDS, _ID = " paid", " currency", " refunds", " transaction"
 
@@ -69,7 +72,8 @@ class _Ledger:
         described = self.joined.description
         self.told, self.schema = described.revenue, self.rows.collect_schema()
         self.rows = self.rows.with_columns(pl.col("event").str.strip_suffix(SERVER))
-        self.names = [f.column for f in self.fields if f.column in self.schema and f.column not in described.unwanted]
+        self.names = list(dict.fromkeys(field.column for field in self.fields))
+        self.skipped = described.unwanted  # which give no amount, but can still show that a sum would be wrong
         self.own = [name for name in self.names if name not in self.joined.envelope]
 
     def payments(self) -> pl.DataFrame:
@@ -84,10 +88,12 @@ class _Ledger:
             return self._total(self._rows([(rule, Layout())]), rule.amount)
         layouts = {roles.layout.name: roles.layout for roles in self.joined.roles}.values()
         rules = [(RevenueRule(**rule), layout) for layout in layouts for rule in layout.revenue]
-        rules = [(rule, layout) for rule, layout in rules if self._column(rule.amount, layout)]
+        rules = [
+            (rule, layout) for rule, layout in rules if self._column(rule.amount, layout) not in ("", *self.skipped)
+        ]
         named = self.told and self._check_field(self.told)
         if rules and named in (None, *(self._column(rule.amount, layout) for rule, layout in rules)):
-            paid = self._rows([(self._with_refunds(rule), layout) for rule, layout in rules])
+            paid = self._rows([(self._with_refunds(rule, layout), layout) for rule, layout in rules])
             if (paid[_PAID] > 0).any():
                 self._check_flags(paid, is_plain=False)
                 return self._total(paid, rules[0][0].amount)
@@ -95,7 +101,7 @@ class _Ledger:
 
     def _amount(self) -> str:
         """A `price` can be in gems, so it takes the word revenue, or a currency in the name or beside it."""
-        stems = {name: words(name.rpartition(".")[2]) for name in self.own}
+        stems = {name: words(name.rpartition(".")[2]) for name in self.own if name not in self.skipped}
         priced = [name for name, stem in stems.items() if re.fullmatch(_AMOUNT, stem)]
         found = [n for n, stem in stems.items() if re.fullmatch(rf"{_AMOUNT}_(in_)?{_CODE}|{_CODE}(_{_AMOUNT})?", stem)]
         found = found or [name for name in priced if stems[name].endswith("revenue")]
@@ -107,15 +113,14 @@ class _Ledger:
 
     def _of_a_plain_table(self, amount: str) -> pl.DataFrame:
         events = self._events(amount)
-        others = [name for name in events if not _REFUND.fullmatch(words(name))]
-        others = [name for name in others if not (_FAILURE.search(words(name)) or _OFFER.search(words(name)))]
+        others = [name for name in events if not (_REFUND.fullmatch(words(name)) or _UNPAID.search(words(name)))]
         require(others, f"no payment has an amount in {amount!r}")
         unclear = [name for name in others if not _PAYMENT.fullmatch(words(name))]
         is_clear = not unclear or (len(others) == 1 and (self.told or others == ["event"]))  # it has no event column
         require(is_clear, f"{amount!r} is also on {listing(unclear, 4)}, which may be no payments")
         code = re.search(rf"(?:^|_){_CODE}(?:_|$)", words(amount))
         rule = RevenueRule(amount, others, currency=code[1].upper() if code else "")
-        paid = self._rows([(self._with_refunds(rule), Layout())])
+        paid = self._rows([(self._with_refunds(rule, Layout()), Layout())])
         self._check_flags(paid, is_plain=True)
         sizes, currency = paid[_PAID].drop_nulls().abs(), paid[_CURRENCY].drop_nulls()
         is_large = (sizes % 1 == 0).all() and sizes.median() >= 50 and not currency.str.contains(_WHOLE).any()  # type: ignore[operator]
@@ -124,7 +129,7 @@ class _Ledger:
             several = paid.select((self._number(counts[0]) > 1).any()).item() and "revenue" not in words(amount)
             require(not several, f"{amount!r} may be the price of one of the {counts[0]!r}")
         is_twin = pl.struct("player", "time", "event", *self.own).is_duplicated() & pl.col(_ID).is_null()
-        is_timed = pl.col("time").dt.minute().n_unique() > 1  # a bare date can have two real ones
+        is_timed = pl.col("time").dt.time().n_unique() > 1  # a bare date can have two real ones
         twins = paid.select(is_twin.any()).item() and self.rows.select(is_timed).collect().item()
         require(not twins, "some payments are in the log twice, and may have been sent again")
         return self._total(paid, amount)
@@ -133,24 +138,35 @@ class _Ledger:
         """Each event that a rule takes for a payment or a refund, once, by the first rule that finds its amount."""
         taken = pl.any_horizontal(self._takes(rule, layout) for rule, layout in rules)
         rows = without_repeats(self.rows.filter(taken).collect())
-        found = pl.concat(self._by_rule(rows.filter(self._takes(*rule)), *rule) for rule in rules)
-        found = found.sort(pl.col(_PAID).is_null(), maintain_order=True).unique("row", keep="first").sort("time", "row")
+        parts = []
+        for rule, layout in rules:
+            has_amount = self._written(self._column(rule.amount, layout)).is_not_null()
+            own = rows.filter(self._takes(rule, layout) & has_amount)
+            parts.append(self._by_rule(own, rule, layout))
+            rows = rows.join(own, on="row", how="anti")
+        parts.append(self._by_rule(rows, *rules[0]))  # refunds that no rule has an amount for
+        found = pl.concat(parts).sort("time", "row")
         # The lines of one order share its id, and differ in their product.
         products = [name for name in self.own if re.search("(^|_)(item|product|sku)(_|$)", words(name))]
-        is_first = pl.struct("player", "event", _ID, _PAID, *products).is_first_distinct()
-        found = found.filter(is_first | pl.col(_ID).is_null())
+        day = pl.when(pl.col("event").str.contains("(?i)renew")).then(pl.col("time").dt.date())  # each can reuse the id
+        same: list[Any] = ["player", _ID, _REFUNDS, day.alias(" day")]
+        is_first = pl.struct(*same, _PAID, *products).is_first_distinct()
+        found = found.filter(
+            (is_first & (pl.col("event") == pl.col("event").first().over(same))) | pl.col(_ID).is_null()
+        )
         order = pl.col(_PAID).clip(lower_bound=0).sum().over("player", _ID)  # for a refund that names only that
         return found.with_columns(
-            pl.col(_PAID).fill_null(pl.when(pl.col(_ID).is_not_null() & (order > 0)).then(-order))
+            pl.col(_PAID).fill_null(pl.when(pl.col(_REFUNDS) & pl.col(_ID).is_not_null() & (order > 0)).then(-order))
         )
 
     def _takes(self, rule: RevenueRule, layout: Layout) -> pl.Expr:
-        event, amount = pl.col("event"), self._number(self._column(rule.amount, layout))
+        event, amount = pl.col("event"), self._written(self._column(rule.amount, layout))
         pays = event.str.contains(any_of(rule.events or ["*"])) & amount.is_not_null()
         takes = pays | event.str.contains(any_of(rule.refunds))
         for name, values in rule.exclude.items():
             if column := self._column(name, layout):
-                takes &= ~self._text(column).str.contains(any_of(values)).fill_null(False)
+                spellings = [each for value in values for each in _TRUTHS.get(value.lower(), [value])]
+                takes &= ~self._text(column).str.contains(any_of(spellings)).fill_null(False)
         return takes
 
     def _by_rule(self, rows: pl.DataFrame, rule: RevenueRule, layout: Layout) -> pl.DataFrame:
@@ -159,6 +175,9 @@ class _Ledger:
         if rule.per_unit > 1 and not isinstance(self.told, dict):
             is_whole = rows.select((amount % 1 == 0).all()).item() or rule.currency  # converted amounts have fractions
             require(is_whole, f"{column!r} has fractions, where {layout.title} writes whole numbers")
+        if layout.revenue and rule.currency and not re.fullmatch("[A-Z]{3}", rule.currency):
+            is_named = rows.select((refunds | self._currency(rows, rule, layout).is_not_null()).all()).item()
+            require(is_named, f"{column!r} has no currency, without which {layout.title} takes it for no money")
         amount = amount * (self._number(quantity).fill_null(1) if quantity else 1) / rule.per_unit
         columns = {_PAID: pl.when(refunds).then(-amount.abs()).otherwise(amount), _REFUNDS: refunds}
         columns |= {_CURRENCY: self._currency(rows, rule, layout), _ID: self._transaction(rows, rule, layout)}
@@ -171,41 +190,45 @@ class _Ledger:
         amount = self._column(rule.amount, layout)
         named = [self._column(rule.currency, layout), *filter(_names_currency, self.names)]
         texts = [name for name in self.own if self.schema[name] == pl.String and rows[name].count()]
-        coded = [name for name in texts if rows[name].drop_nulls().str.contains(f"^({_CODES})$").all()]
+        texts = [name for name in texts if rows[name].drop_nulls().str.contains("^[A-Za-z]{3}$").all()]
+        coded = [name for name in texts if rows[name].str.contains(f"(?i)^({_CODES})$").any()]
         codes = (self._text(name).str.to_uppercase() for name in (*named, *coded) if name)
         return pl.coalesce(*codes, as_text(pl.col(amount), self.schema[amount]).str.extract("([$€£¥])"))
 
     def _transaction(self, rows: pl.DataFrame, rule: RevenueRule, layout: Layout) -> pl.Expr:
         """An id that players share, as `purchase_id` can be, names a product."""
         declared = [self._column(rule.transaction, layout)] * bool(rule.transaction)
-        pairs = {name: rows.select("player", name).drop_nulls().unique() for name in matches(_TRANSACTION, self.names)}
+        named = (name for name in self.names if _TRANSACTION.search(words(name)))
+        pairs = {name: rows.select("player", name).drop_nulls().unique() for name in named}
         usual = [name for name, seen in pairs.items() if seen[name].n_unique() >= 0.9 * seen.height]
         events = [pl.col(EVENT_ID)] * (EVENT_ID in self.schema)
         return pl.coalesce(*map(self._text, declared or usual), *events, pl.lit(None, pl.String))
 
-    def _with_refunds(self, rule: RevenueRule) -> RevenueRule:
-        """And without failures, where the rule takes any event."""
-        events = self.rows.select(pl.col("event").unique()).collect()["event"]
-        refunds = [name for name in events if _REFUND.fullmatch(words(name))]
-        failures = [name for name in events if _FAILURE.search(words(name)) and not rule.events]
-        exclude = rule.exclude | {"event": [*rule.exclude.get("event", ()), *failures]}
-        return replace(rule, refunds=[*rule.refunds, *refunds], exclude=exclude)
+    def _with_refunds(self, rule: RevenueRule, layout: Layout) -> RevenueRule:
+        """And without failures and views, where the rule takes any event. A cancellation below 0 is a refund."""
+        amount = self._number(self._column(rule.amount, layout))
+        events = self.rows.group_by("event").agg(is_negative=amount.max() < 0).collect().rows()
+        unpaid = {name: is_negative for name, is_negative in events if _UNPAID.search(words(name))}
+        refunds = [name for name, _ in events if _REFUND.fullmatch(words(name)) or unpaid.get(name)]
+        excluded = [*rule.exclude.get("event", ()), *(name for name in unpaid if not (rule.events or name in refunds))]
+        return replace(rule, refunds=[*rule.refunds, *refunds], exclude=rule.exclude | {"event": excluded})
 
     def _check_flags(self, paid: pl.DataFrame, is_plain: bool) -> None:
         """Nothing declares what these fields mean, so they are not acted on."""
         paid = paid.filter(pl.col(_PAID) > 0)
         for name in (name for name in self.own if paid[name].count()):
-            values, stem = paid.select(self._text(name).drop_nulls().unique().sort()).to_series(), words(name)
-            is_off = values.str.contains("(?i)^(false|0|no|n|f)$")
-            doubted = values.filter(~is_off if _FLAG.search(stem) else values.str.contains(_UNPAID))
-            if is_plain and _STATUS.search(stem) and (len(values) > 1 or is_off.any()):
-                doubted = values
-            cause = f"{name!r} is {listing(doubted, 3)} on some payments, which may be failures, refunds or tests"
-            require(doubted.is_empty(), cause)
+            stem, cells = words(name), paid.select(self._text(name).drop_nulls().unique()).to_series()
+            values = {*map(words, cells)} if len(cells) <= _MOST_STATES else {"many", "values"}
+            is_state = is_plain and (_STATUS.search(stem) or _MEANS.search(stem))
+            is_doubtful = (_FLAG.search(stem) and values - _OFF) or (is_state and (len(values) > 1 or values & _OFF))
+            require(
+                not (is_doubtful or any(map(_DOUBTFUL.search, values))),
+                f"{name!r} may mark some payments as failed, refunded, tests or no money",
+            )
 
     def _total(self, paid: pl.DataFrame, amount: str) -> pl.DataFrame:
         unknown = paid.filter(pl.col(_PAID).is_null())["event"].unique().sort()
-        require(unknown.is_empty(), f"the refunds {listing(unknown)} do not say how much")
+        require(unknown.is_empty(), f"some {listing(unknown)} events have no amount that can be read")
         paid = paid.filter(pl.col(_PAID) != 0)
         require((paid[_PAID] > 0).any(), f"no payment has an amount in {amount!r}")
         found = paid.filter(~pl.col(_REFUNDS) | pl.col(_CURRENCY).is_not_null())[_CURRENCY].unique().sort()
@@ -233,9 +256,12 @@ class _Ledger:
         decimal = spelling.get("decimal") or self.joined.description.decimal or "."
         return as_number(pl.col(column), self.schema[column], decimal)
 
+    def _written(self, column: str) -> pl.Expr:
+        return as_id(pl.col(column), self.schema[column])
+
     def _text(self, column: str) -> pl.Expr:
         return normalised_text(pl.col(column), self.schema[column])
 
 
 def _names_currency(name: str) -> bool:
-    return bool(re.search("(^|_)(currency(_code|_type)?|ccy|curr?)$", words(name)))
+    return bool(re.search("(^|_)(currency(_code|_type|_iso|_id|_name)?|ccy|curr?)$", words(name)))

@@ -18,14 +18,13 @@ from paperkit.readers.personal import personal_detail
 from paperkit.readers.read_report import ReadReport
 
 ATTRIBUTES = "attributes.parquet"
-_PLATFORM = re.compile(r"(^|_)(platform|os(_name)?|operating_system)$")
-_ORIGIN = re.compile(
+_PLATFORM = re.compile(r"(^|_)(platform|os(_name)?|operating_system|device_(type|category))$")
+_OTHERS = re.compile(
     r"(^|_)(country(_code)?|(install|media|traffic|acquisition|utm)_source|traffic_source_source|"
-    r"acqu\w*sition_channel|network_name|variant|cohort)$"
+    r"acqu\w*sition_channel|network_name|variant|cohort|experiment(_id|_name)?|treatment|holdout|ab)$"
 )
 _TEST_GROUP = re.compile(
-    r"(^|_)((test|ab|a_b|exp|experiment|treatment|split)_(group|variant|variation|arm|bucket|cell)|(ab|a_b)(_?test)?|"
-    r"experiment(_id|_name)?|treatment|holdout)$"
+    r"(^|_)((test|ab|a_b|exp|experiment|treatment)_(group|variant|variation|arm|bucket)|ab_?test)(_name|_id)?$"
 )
 _REASON = "an attribute of the player, which is a feature only if a description names it"
 
@@ -97,8 +96,8 @@ def set_aside(
 ) -> tuple[list[Field], pl.DataFrame]:
     """The fields without the attributes that are not asked for, and each player's first value of each attribute.
 
-    A game's own field that is named like one, such as the platform that someone jumps on, changes during play. A test
-    group is never a feature: it stands for what the studio did, and the next test reuses its values.
+    A game's own field that is named like one, such as the platform that someone jumps on, changes for most players. A
+    test group is never a feature: it stands for what the studio did, and the next test reuses its values.
     """
     schema = rows.collect_schema()
     possible = [field for field in fields if field.item is None and not field.reason.startswith(PERSONAL)]
@@ -117,13 +116,12 @@ def _is_attribute(rows: pl.LazyFrame, field: Field) -> bool:
     name, cell = words(field.column), pl.col(field.column)
     if _TEST_GROUP.search(name):
         return True
-    if not (is_platform(name) or _ORIGIN.search(name)):
+    if not (is_platform(name) or _OTHERS.search(name)):
         return False
     if field.kind not in MODELLED:
         return True
-    hours = rows.drop_nulls(field.column).group_by("player", pl.col("time").dt.truncate("1h"))
-    changes = hours.agg(several=pl.len() > 1, changes=cell.n_unique() > 1)
-    return bool(changes.select(pl.sum("changes") <= 0.2 * pl.sum("several")).collect().item())
+    values = rows.drop_nulls(field.column).group_by("player").agg(cell.n_unique())
+    return bool(values.select((cell > 1).sum() <= 0.4 * pl.len()).collect().item())
 
 
 def in_one_case(values: pl.Series) -> pl.Series:

@@ -166,7 +166,13 @@ def second_player(table: Table, roles: Roles) -> str | None:
         is_twin = len(ours) == len(theirs) and sum(map(str.__ne__, ours, theirs)) == 1
         if is_twin and plain(own)[-6:] == plain(name)[-6:]:  # the same kind of id, so not a user's and a device's
             first, second = (as_id(pl.col(each), schema[each]) for each in (own, name))
-            if table.rows.head(5000).select((first != second).sum() > pl.len() / 2).collect().item():
+            pairs = table.rows.head(5000).select(first=first, second=second).drop_nulls().unique().collect()
+            # Two ids of one person go one to one, and players meet in either column.
+            others = pairs.filter(pl.col("first") != pl.col("second"))
+            if 2 * others.height > pairs.height and (
+                others["first"].is_in(others["second"].implode()).any()
+                or pairs.height > 1.5 * pairs["first"].n_unique()
+            ):
                 return name
     return None
 

@@ -11,7 +11,6 @@ from paperkit.errors import PaperkitError, SettingError, listing
 from paperkit.readers.cells import as_id, as_list, as_number, is_sequence, normalised_text
 from paperkit.readers.description import Description, advice
 from paperkit.readers.names import words
-from paperkit.readers.personal import is_about_a_person
 from paperkit.readers.profiling import OWNER, ColumnProfile, profile_column
 from paperkit.readers.read_report import ReadReport
 from paperkit.readers.times import TimeParser
@@ -171,14 +170,14 @@ class _Chooser:
             return "no two players share a value, so it only tells them apart"
         if (is_label or is_long) and _one_player_each(n):
             return f"{PERSONAL}most values belong to one player each, as a name or a number does"
-        if n.distinct >= _ENOUGH / 2 and n.full_names >= 0.8 * n.distinct and self._is_of_a_person(column):
+        if n.has_full_names and self._is_one_a_player(column):
             return f"{PERSONAL}a name"
         return None
 
-    def _is_of_a_person(self, column: str) -> bool:
-        """By the field's name, or since players keep to one value. They go through many items and heroes."""
+    def _is_one_a_player(self, column: str) -> bool:
+        """Players go through many items and heroes, and keep their name."""
         values = self._rows.drop_nulls(column).group_by("player").agg(pl.col(column).n_unique())
-        return is_about_a_person(column) or bool(values.select((pl.col(column) == 1).mean() > 0.9).collect().item())
+        return bool(values.select((pl.col(column) == 1).mean() > 0.9).collect().item())
 
     def _why_no_clock(self, column: str, n: ColumnProfile) -> str | None:
         read = self._parser.read(pl.col(column), self._schema[column])

@@ -42,21 +42,27 @@ def without_hindsight(rows: pl.LazyFrame, fields: list[Field], asked_for: set[st
 
 
 def never_changing(events: pl.LazyFrame, names: list[str]) -> list[str]:
-    """The fields of which each player has one value, on all the events that carry it. Nothing dates such a value.
+    """The fields of which each player has one value, in all their sessions. Nothing dates such a value.
 
-    A flag on some of a player's events is not among them, nor a value that every player shares.
+    A field with a single value is among them only if it marks players: all the events of some, and none of others.
     """
 
     def is_fixed(rows: pl.LazyFrame, name: str, fewest: int) -> bool:
-        cell = pl.col(name)
-        carriers = rows.filter(cell.is_not_null().any().over("event"))
+        cell, time = pl.col(name), pl.col("time")
+        is_filled = cell.is_not_null()
+        carriers = rows.filter(is_filled.any().over("event") & (time >= time.filter(is_filled).min()))
         players = carriers.group_by("player").agg(
-            values=cell.n_unique(), value=cell.first(), counts=cell.count() > 0, later=pl.col("session").n_unique() > 1
+            values=cell.drop_nulls().n_unique(),
+            value=cell.drop_nulls().first(),
+            filled=is_filled.mean(),
+            later=pl.col("session").filter(is_filled).n_unique() > 1,
         )
-        own = pl.col("values").filter(pl.col("counts") & pl.col("later"))
-        found = players.select(own.len(), fixed=(own == 1).sum(), differ=pl.col("value").n_unique() > 1).collect()
-        count, fixed, differ = found.row(0)
-        return bool(count >= fewest and fixed >= 0.9 * count and (differ or not fewest))
+        found = players.collect()
+        own = found.filter("later")
+        if own.height < fewest or (own["values"] == 1).sum() < 0.9 * own.height:
+            return False
+        marks = found["value"].has_nulls() and (own["filled"] >= 0.8).sum() >= 0.8 * own.height
+        return not fewest or found["value"].drop_nulls().n_unique() > 1 or marks
 
     glance = events.head(_GLANCE).collect().lazy()
     return [name for name in names if is_fixed(glance, name, 0) and is_fixed(events, name, 5)]

@@ -88,7 +88,8 @@ class Layout:
 
     def columns_like(self, column: str, names: list[str]) -> list[str]:
         """Those that stand for a column of the tool's, with its prefix or without."""
-        return matches(self.field_names(column), names)
+        spellings = self.field_names(column)
+        return matches([*spellings, *(f"{self.name}.{name}" for name in spellings)], names)
 
 
 def any_of(patterns: list[str]) -> str:

@@ -37,9 +37,6 @@ _USUAL = {
     "date": "date eventdate day",
     "event": "event eventname eventtype eventkey evt type action eventaction activity actiontype actionname name",
     "event_id": "insertid eventuuid eventid messageid uuid",
-    "installed": "installtime installedat installdate installtimestamp installts installdatetime installed "
-    "firstopentime firstseen firstseenat signupdate signuptime signedupat registeredat registrationdate "
-    "registrationtime accountcreatedat usercreatedat",
     "order": "sequence seq sequenceid sequencenumber sequenceindex seqno seqnum eventsequence eventseq "
     "eventsequenceindex eventindex",
     "key": "eventparamskey paramskey paramkey paramname parameterkey parametername propertykey propertyname "
@@ -53,7 +50,8 @@ PASSIVE = re.compile(
     r"((app|application|player|user)_)?uninstall(ed)?|app_removed?|"
     r"(push|(push_)?notification|e_?mail|sms)_(sen[dt]|deliver(ed|y)|bounced?|received?|dismiss(ed)?)|"
     r"e_?mail_(open(ed)?|unsubscribed?)|sent_(email|push(_notification)?|notification)|"
-    r"(subscription_)?renew(al|ed)|subscription_renew|rc_\w+_event"  # the last are RevenueCat's
+    r"(subscription_)?renew(al|ed)|subscription_renew|"  # and RevenueCat's
+    r"rc_(renewal|(un)?cancellation|expiration|billing_issue|trial_(converted|cancelled))_event"
 )
 
 

@@ -13,9 +13,9 @@ _NAMES = {
     r"gps_adid|imei|udid|push_token",
     "a user agent": r"user_?agent|ua",
     "a name": r"(first|last|full|real|sur|nick|user|player|given|family|middle|maiden|legal|billing|shipping|customer|"
-    r"(card_?)?holder|buyer|payer|contact|account|parent|child|friend|invitee|inviter|referrer|opponent|sender|"
+    r"(card_?)?holder|buyer|payer|contact|account|friend|invitee|inviter|referrer|opponent|sender|"
     r"recipient|member)_?name|^display_?name|card_?holder|gamer_?tag",
-    "a contact detail": r"(phone|mobile|cell|tel|contact)_?(number|num|no|nr)|(tele|cell)?phone|msisdn|whatsapp|"
+    "a contact detail": r"(phone|mobile|tel|contact)_?(number|num|no|nr)|(tele|cell)?phone|msisdn|whatsapp|"
     r"(street|home|postal|billing|shipping)_?address|(zip|post|postal)_?code",
     "a date of birth": r"birth_?(date|day)|date_of_birth|dob",
     "a precise location": r"(latitude|longitude|lat|lng|lon)(_(deg|degrees|lng|lon))?|gps|geo_?(point|hash)",
@@ -37,7 +37,12 @@ _PERSON = re.compile(
     r"(^|_)(opponent|rival|team_?mate|partner|friend|killer|victim|sender|recipient|receiver|inviter|invitee|referrer|host|"
     r"owner|leader|winner|loser|attacker|defender|against|vs|versus|player|user|member)(_?\d)?(_?(ids?|[gu]?uid|no))?$"
 )
-FULL_NAME = r"^\p{Lu}[\p{L}'-]+,?( \p{L}[\p{L}.'-]*){0,2} \p{Lu}[\p{L}'.-]*$"  # or an item's, or a hero's
+_FULL_NAME = r"^\p{Lu}[\p{L}'-]+,?( \p{L}[\p{L}.'-]*){0,2} \p{Lu}[\p{L}'.-]*$"
+_PEOPLE = re.compile(
+    r"(^|_)(friends?|invite[desr]*|referr\w+|card|billing|payer|buyer|customer|contacts?|author|parent|child|members)(_|$)|"
+    r"(gift(ed)?|sent|paid)_(to|from|by)$"
+)
+_CALLED = re.compile(r"(^|_)(mobile|cell|tel|sms|call(er)?|phone|contact|invitee)(_|$)")
 _IMAGE = r"@\dx\.\w+"  # coin@2x.png
 
 
@@ -53,11 +58,15 @@ def personal_detail(name: str, values: pl.Series) -> str | None:
             continue
         if (values.str.contains(pattern) & ~values.str.contains(_IMAGE)).sum() > share * len(values):
             return detail
-    return None
+    if _CALLED.search(spelling) and values.str.contains(r"^\+?\d{8,15}(\.0)?$").sum() > 0.8 * len(values):
+        return "a phone number"
+    is_of_people = _PERSON.search(spelling.removesuffix("_name")) or _PEOPLE.search(spelling)
+    return "a name" if is_of_people and are_full_names(values) else None
 
 
-def is_about_a_person(name: str) -> bool:
-    return bool(_PERSON.search(words(name).removesuffix("_name")))
+def are_full_names(values: pl.Series) -> bool:
+    """By how they are written, which items and heroes can share. A game has few of those, and people have many."""
+    return len(values) >= 20 and bool(values.str.contains(_FULL_NAME).sum() >= 0.8 * len(values))
 
 
 def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
@@ -73,5 +82,5 @@ def names_players(name: str, values: pl.Series, ids: pl.Series) -> bool:
     following = (values.cast(pl.Int64, strict=False) + 1).cast(pl.String)
     chance = int(following.is_in(ids.implode()).sum()) / len(values)
     has_their_range = share > 0.98 and len(matched) > max(0.9 * len(ids), 1000)
-    is_named_so = share >= 0.5 and is_about_a_person(name)
+    is_named_so = share >= 0.5 and bool(_PERSON.search(words(name)))
     return is_many and (share > 4 * chance + 0.1 or has_their_range or is_named_so)

@@ -15,7 +15,7 @@ from paperkit.readers.cells import (
     is_sequence,
     normalised,
 )
-from paperkit.readers.personal import FULL_NAME, names_players, personal_detail
+from paperkit.readers.personal import are_full_names, names_players, personal_detail
 from paperkit.readers.time_checks import looks_like_times
 
 OWNER = " owner"  # a number for each player
@@ -32,7 +32,6 @@ class ColumnProfile:
     shared: int  # cells whose value two players have
     owners: int  # players who have a value that no one else has
     unshared: int  # such values
-    full_names: int  # values that are written like a person's name
     numbers: int
     whole: int
     lowest: float | None
@@ -47,6 +46,7 @@ class ColumnProfile:
     large: int  # plain whole numbers over 999, which a writer of thousands would have marked
     is_time: bool
     personal: str | None
+    has_full_names: bool
     names_players: bool
 
 
@@ -84,18 +84,19 @@ def profile_column(rows: pl.LazyFrame, column: str, height: int, ids: pl.Series 
         distinct=text.drop_nulls().n_unique(),
         owners=pl.col("low").filter(text.is_not_null() & ~is_shared).n_unique(),
         unshared=(text.is_not_null() & ~is_shared).sum(),
-        full_names=text.str.contains(FULL_NAME).sum(),
         lowest=number.min(),
         highest=number.max(),
     ).row(0, named=True)
     texts = found["text"].drop_nulls()
+    items = _items(texts, is_list := bool(is_sequence(dtype) or counts["lists"]))
     return ColumnProfile(
         decimals={mark: counts.pop(mark) for mark in ".,"},
         either={mark: counts.pop(f"either{mark}") for mark in ".,"},
         is_time=dtype in (pl.Datetime, pl.Date) or _are_times(texts, counts["numbers"], counts["highest"]),
-        personal=personal_detail(column, texts) if len(texts) else None,
+        personal=personal_detail(column, items if is_list else texts) if len(texts) else None,
+        has_full_names=are_full_names(texts),
         names_players=ids is not None
-        and names_players(column, _items(texts, is_sequence(dtype) or counts["lists"]), ids),
+        and names_players(column, items.str.to_lowercase().str.strip_suffix(".0").unique(), ids),
         **counts,
     )
 
@@ -103,7 +104,7 @@ def profile_column(rows: pl.LazyFrame, column: str, height: int, ids: pl.Series 
 def _items(texts: pl.Series, are_lists: bool) -> pl.Series:
     if are_lists or texts.head(1000).str.contains("[,;|]").any():
         texts = texts.to_frame("cell").select(as_list(pl.col("cell"), pl.String()).explode()).to_series().drop_nulls()
-    return texts.str.to_lowercase().str.strip_suffix(".0").unique()
+    return texts.unique()
 
 
 def _within_memory(rows: pl.LazyFrame, column: str, height: int) -> pl.LazyFrame:

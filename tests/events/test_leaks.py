@@ -1,6 +1,7 @@
 """What must not reach a model or the store: other players' ids, later facts, and fields that are left out."""
 
 from datetime import UTC, datetime
+from string import ascii_uppercase
 
 import numpy as np
 import polars as pl
@@ -81,16 +82,18 @@ def test_an_earlier_view_has_the_fields_of_a_file_that_ended_then(days, level):
 
 def test_personal_details_are_known_by_their_values_too(days):
     number = pl.col("player").str.slice(1).cast(int)
-    letter = (number % 20).replace_strict(dict(enumerate("ABCDEFGHIJKLMNOPQRST")))
+    letter, any_letter = (
+        (n % 20).replace_strict(dict(enumerate(ascii_uppercase))) for n in (number, pl.int_range(pl.len()))
+    )
     fields = {
         "x1": "+44 7700 9001" + (pl.int_range(pl.len()) % 40 + 10).cast(pl.String),
         "x2": "(202) 555-01" + (pl.int_range(pl.len()) % 40 + 10).cast(pl.String),
         "x3": 491705510000 + number.clip(5),  # which a family shares
         "x4": "Ann " + letter + "son",
         "x5": "kunde" + number.clip(5).cast(pl.String),
-        "hero": "Dark "
-        + (pl.int_range(pl.len()) % 20).replace_strict(dict(enumerate("ABCDEFGHIJKLMNOPQRST")))
-        + "ight",
+        "hero": "Dark " + any_letter + "ight",
+        "gift_to": "Bo " + any_letter + "sen",
+        "mobile": 491711528300 + pl.int_range(pl.len()) % 50,
         "guild": "g" + letter,
     }
     assert pk.read_events(days().with_columns(**fields)).names("number", "category") == ["level", "hero", "guild"]
@@ -100,6 +103,9 @@ def test_an_earlier_view_has_no_field_that_never_changes(days):
     is_gone = (pl.col("time").max() < datetime(2024, 4, 1)).over("player")
     fields = {
         "status": pl.when(is_gone).then(pl.lit("lapsed")).otherwise(pl.lit("active")),
+        "patchy": pl.when((pl.int_range(pl.len()) % 9 > 0) & (pl.col("time").dt.ordinal_day() > 70)).then(
+            is_gone.cast(pl.String)
+        ),
         "churned": pl.when(is_gone).then(pl.lit("yes")),
         "tier": pl.when(pl.col("event") == "buy").then(is_gone.cast(int)),
         "price": pl.when(pl.col("event") == "buy").then(2.99),

@@ -34,6 +34,26 @@ def total(log):
         ([{"player": "a", "revenue": 3, "order_id": "x", "sku": sku} for sku in "ab"], 6),
         ([{"player": player, "revenue": 3, "purchase_id": "pack"} for player in "aabc"], 12),
         ([{"revenue": 3, "is_sandbox": "false", "ab_group": "test", "status": "ok"}], 3),
+        ([{"revenue": 1.99}, {"player": "Total", "time": None, "revenue": 1.99}], 1.99),
+        ([{"revenue": 1.99}, {"revenue": "about 2"}], None),
+        ([{"revenue": 3, "source": "level_failed"}, {"event": "purchase_cancelled", "revenue": -1}], 2),
+        ([{"player": "a", "event": name, "revenue": 3, "store_transaction_id": "x"} for name in ("iap", "buy")], 3),
+        (
+            [
+                {
+                    "player": "a",
+                    "event": "subscription_renewed",
+                    "time": START + 10**6 * n,
+                    "revenue": 3,
+                    "order_id": "x",
+                }
+                for n in (1, 2)
+            ],
+            6,
+        ),
+        ([{"revenue": 1.99, "iso": "usd"}, {"revenue": 900.5, "iso": "ngn"}], None),
+        ([{"revenue": 1.99, "pay_with": "cash"}, {"revenue": 5, "pay_with": "gems"}], None),
+        ([{"revenue": 1.99, "environment": "live"}, {"revenue": 1.99, "environment": "test"}], None),
         ([{"price": 1.99}], None),  # or gems
         ([{"price": 50, "currency": "GEM"}], None),
         ([{"revenue": 199}, {"revenue": 499}], None),
@@ -46,7 +66,7 @@ def total(log):
         ([{"revenue": 1.99, "outcome": "declined"}, {"revenue": 1.99, "outcome": "paid"}], None),
         ([{"revenue": 1.99, "status": 1}, {"revenue": 1.99, "status": 2}], None),
         ([{"price_usd": 1.99, "quantity": 3}], None),
-        ([{"player": "a", "time": START, "revenue": 1.99}] * 2, None),
+        ([{"player": "a", "time": START + 5, "revenue": 1.99}] * 2, None),
         ([{"revenue_usd": 1.99, "price_usd": 2.99}], None),
     ],
 )
@@ -68,6 +88,7 @@ def test_a_named_field_counts_on_payments_in_one_currency(read):
     assert total(read(mixed, revenue="price")) is total(read(mixed, revenue={"amount": "price"})) is None
     assert total(read(table({"revenue": 1.5}), revenue="none")) is None
     assert total(read(table({"revenue": 1.5}), skip_fields=["revenue"])) is None
+    assert total(read(mixed, revenue="price", skip_fields=["currency"])) is None
     with pytest.raises(pk.PaperkitError, match="no field 'prize'"):
         read(mixed, revenue="prize")
     for wrong in ({"field": "price"}, {"amount": "price", "per_unit": 0}, {"amount": "price", "events": "buy"}):
@@ -130,6 +151,9 @@ VENDORS = {
     ),
     "micros": ([ga4(0, "in_app_purchase", quantity=2, **YEN), ga4(1, "in_app_purchase", sandbox=1, **YEN)], 1600),
     "partly converted": ([ga4(0, "in_app_purchase", 5.25, **YEN), ga4(1, "in_app_purchase", **YEN)], None),
+    "converted by hand": ([ga4(0, "in_app_purchase", 1.99, price=1.99)], 1.99),
+    "no currency": ([ga4(0, "purchase", value=250)], None),
+    "checkout": ([amplitude(0, name, **{"$revenue": 3}) for name in ("Checkout Started", "subscription_start")], 3),
     "not micros": ([ga4(0, "in_app_purchase", price=1.99)], None),
     "resent": ([segment(n, "Order Completed", "m", revenue=3) for n in range(2)], 3),
     "refunded whole": (

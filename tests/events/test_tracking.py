@@ -33,12 +33,20 @@ def test_a_fault_is_named_and_labels_stop_before_it(days, cause, last, caplog):
     assert pk.read_events(rows, complete=True).coverage.fault is None
 
 
-def test_a_fault_that_is_over_raises_no_alarm(days):
-    rows = days().filter(~IS_LATE | (NUMBER % 5 < 2) | (TIME.dt.date() > date(2024, 3, 30)))
-    assert pk.read_events(rows).coverage.fault is None
+@pytest.mark.parametrize("cause", list(FAULTS)[:4])
+def test_a_fault_that_is_over_is_an_outage_unless_it_has_split_histories(days, cause):
+    broken = FAULTS[cause](days(range(32)))
+    coverage = pk.read_events(pl.concat([broken, days(range(32, 35))], how="diagonal")).coverage
+    if "ids change" in cause:
+        assert "broken after 2024-03-28" in coverage.fault
+    else:
+        assert coverage.fault is None
+        assert [(start.date(), stop.date()) for start, stop in coverage.outages] == [
+            (date(2024, 3, 29), date(2024, 4, 2))
+        ]
 
 
-@pytest.mark.parametrize("name", ["{:%Y-%m-%d}.csv", "export {:%d.%m.%Y}.csv", "day{:%j}/part-0.csv"])
+@pytest.mark.parametrize("name", ["{:%Y-%m-%d}.csv", "export {:%d.%m.%Y}.csv", "dt={0:%F}/part-0-{0:%j}af9c.csv"])
 @pytest.mark.parametrize("content", ["", "player,time,event\n", "<html>502 Bad Gateway</html>", "no times"])
 def test_the_newest_files_must_have_events(read, days, name, content):
     files = {name.format(date(2024, 3, 1) + timedelta(day)): days([day]).write_csv() for day in range(28, 34)}
@@ -46,6 +54,15 @@ def test_the_newest_files_must_have_events(read, days, name, content):
     log = read(files | {(newest := name.format(date(2024, 4, 4))): last})
     assert "broken after 2024-04-03" in log.coverage.fault and newest in log.coverage.fault
     assert log.summary()["events"] == days(range(28, 34)).height  # no row borrows an earlier day's time
+
+
+def test_one_series_of_two_can_die(read, days):
+    files = {
+        f"{kind}_{day}.csv": days([day]).filter(n == NUMBER % 2).write_csv()
+        for n, kind in enumerate(("pc", "app"))
+        for day in range(30, 35)
+    }
+    assert "'pc_34.csv'" in read(files | {"pc_34.csv": ""}).coverage.fault
 
 
 def test_an_empty_shard_or_a_table_of_players_is_no_fault(read, days):
@@ -61,8 +78,12 @@ def test_a_healthy_game_is_quiet_at_any_hour_at_weekends_and_after_a_campaign(da
             assert pk.read_events(rows.filter(TIME.min() + timedelta(hours=hours) > TIME)).coverage.fault is None
 
 
-@pytest.mark.parametrize("name", ["logs/herocoli.csv.gz", "logs/dodge_the_mud.csv", "cases/month.csv.gz"])
+@pytest.mark.parametrize(
+    "name", ["logs/herocoli.csv.gz", "logs/dodge_the_mud.csv", "cases/month.csv.gz", "exports/same_excel.xlsx"]
+)
 def test_real_logs_are_quiet_wherever_they_are_cut(reference_data, name):
-    rows = pk.read_events(reference_data / name).scan().select("player", "time").collect()
-    for share in (0.3, 0.5, 0.7, 0.9, 1):
+    log = pk.read_events(reference_data / name)
+    rows = log.scan().select("player", "time").collect()
+    assert log.coverage.fault is None
+    for share in (0.3, 0.5, 0.7, 0.9):
         assert pk.read_events(rows.filter(TIME.quantile(share) >= TIME)).coverage.fault is None

@@ -95,6 +95,14 @@ def test_broken_tracking_is_scored_as_of_the_last_sound_day(export, days, churn,
     assert main(["predict", "churn", "exports", "--as-of", "2024-04-02", "--out", "risk.parquet"]) == 0
 
 
+def test_a_mended_fault_raises_no_risk_and_no_advice(export, days, churn, caplog):
+    is_lost = TIME.dt.date().is_between(date(2024, 3, 30), date(2024, 4, 3)) & (pl.col("player").str.tail(1) < "6")
+    export(days().filter(~is_lost))
+    assert main([*COMMAND.split(), "--strict"]) == 0 and "Tracking was broken for 5 days" in caplog.text
+    intact = churn.predict(pk.read_events(days()))["prediction"].mean()
+    assert pd.read_parquet("today.parquet")["prediction"].mean() < intact + 0.05
+
+
 def stored():
     """All that the store holds, as text."""
     files = [path for path in Path("home").rglob("*") if path.is_file()]

@@ -129,7 +129,7 @@ def test_a_map_with_many_keys_is_left_out_and_the_rest_is_read(read, place, file
 
 @pytest.mark.parametrize("name", ["ab_group", "experiment", "platform", "country"])
 def test_an_attribute_stays_one_though_many_players_change_it(days, name):
-    value = ((PLAYER.str.slice(1).cast(int) % 2 == 0) & (datetime(2024, 3, 15) < TIME)).cast(pl.String)
+    value = ((PLAYER.str.slice(1).cast(int) % 3 == 0) & (datetime(2024, 3, 15) < TIME)).cast(pl.String)
     log = pk.read_events(days().with_columns(value.alias(name)))
     assert (log.names("category"), list(log.attributes())) == ([], [name])
 

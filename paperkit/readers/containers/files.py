@@ -19,7 +19,9 @@ _LOG_SUFFIX = re.compile(
     r"|\.(csv|[tp]sv|tab|txt|log|dat|parquet|pq|(nd)?jsonl?|xls[xm]?|t?gz|gzip|bz2|xz|zstd?|zip|tar|[\d_-]+)"
 )
 _LOG_START = re.compile(rb'PAR1|\x1f\x8b|\{ *"[^\n]*\}\r?\n\{')  # Parquet, gzip, JSON lines
-_COPY = re.compile(r"(\.(bak|backup|old|orig|te?mp|part|partial|crdownload|swp|svgz|rds|rdata)|~)$")
+_COPY = re.compile(
+    r"(\.(csv\.\w+|jsonl?\.\w+|sample|example|bak|backup|old|orig|te?mp|part|partial|crdownload|swp|svgz|rds|rdata)|~)$"
+)
 _PROSE = re.compile(r"(readme|licen[cs]e|changelog|citation)\b.*")
 
 

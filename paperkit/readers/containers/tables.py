@@ -157,7 +157,7 @@ def without_maps(tables: list[Table], read_report: ReadReport) -> list[Table]:
     for parent in sorted(maps.found):
         read_report.note(
             f"{repr(parent) if parent else 'The log'} has over {MOST_KEYS:,} different keys, as an inventory does, so "
-            "they are left out. To keep some, name them under fields in a description."
+            "all or most are left out. To keep some, name them under fields in a description."
         )
     return (
         [replace(t, rows=t.rows.drop(c for c in t.columns if maps.holds(c))) for t in tables] if maps.found else tables
