@@ -24,7 +24,7 @@ from paperkit.events.moments import format_moment, up_to
 from paperkit.events.reading import as_flags
 from paperkit.players import ageing
 from paperkit.players.daily import PlayerCache, explained, segmented
-from paperkit.players.folders import PREDICTOR, opened
+from paperkit.players.folders import MODEL, PREDICTOR, opened
 from paperkit.players.labels.outcomes import EVERYONE, Outcome
 from paperkit.players.model import load
 from paperkit.players.prediction.learners import call_boosters
@@ -51,11 +51,14 @@ def daily(arguments: Namespace) -> int:
 
 
 def _run(arguments: Namespace, folder: Path) -> int:
-    if not (Path(arguments.model).expanduser() / PREDICTOR).is_file():
-        learn = ["paperkit", "predict", arguments.model, arguments.log, "--churn", "7d", "--save", "churn"]
+    if not ((saved := Path(arguments.model).expanduser()) / PREDICTOR).is_file():
+        if not (saved / MODEL).is_file():
+            raise PaperkitError(f"There is no predictor at {saved}. Name a folder that predict --save has written.")
+        words = ["paperkit", "predict", arguments.model, arguments.log, *as_flags(arguments.settings), "--churn", "7d"]
+        words += ["--save", str(saved.with_name(f"{saved.name}-churn")), "--out", _beside(arguments.out)]
         raise PaperkitError(
-            f"{arguments.model} has not learnt what to predict. Name a folder that predict --save has written. To make "
-            f"one from a model: {shlex.join([*learn, '--out', 'risk.csv'])}"
+            f"{saved} is a model, and has not learnt what to predict. Name a folder that predict --save has written, "
+            f"and give the model as --segments-from. To make one from a model: {shlex.join(words)}"
         )
     predictor, source = cast(Predictor, load(arguments.model)), arguments.segments_from or arguments.model
     state, other = predictor._state, load(source) if arguments.segments_from else predictor
@@ -112,10 +115,14 @@ def _how_to_learn(arguments: Namespace, outcome: Outcome | None) -> str:
         labels = ["--labels", arguments.labels]
     else:
         return ", in the way that it was made, from later labels."
-    out = Path(arguments.out)
     words = [arguments.model, arguments.log, *labels, *as_flags(arguments.settings), "--save", arguments.model]
     words += ["--whole-histories"] * arguments.whole_histories
-    return f": {shlex.join(['paperkit', 'predict', *words, '--out', str(out.with_stem(f'{out.stem}-learnt'))])}"
+    return f": {shlex.join(['paperkit', 'predict', *words, '--out', _beside(arguments.out)])}"
+
+
+def _beside(out: str) -> str:
+    """`predict` does not replace the file that `daily` writes."""
+    return str(Path(out).with_stem(f"{Path(out).stem}-learnt"))
 
 
 def _spelt(seconds: float) -> str:

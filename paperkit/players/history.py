@@ -1,7 +1,7 @@
 """How much history a model learnt from. In a far shorter log every player looks new, and their scores are wrong."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 import numpy as np
@@ -66,7 +66,7 @@ class History:
             raise Unsupported(
                 f"This predictor learnt from {format_roughly(self.span)} of history, and cannot judge players "
                 f"with {format_roughly(found)}. Learn again from labels with a later cutoff, or predict from their "
-                "cutoff with paperkit predict --as-of (as_of=)."
+                f'cutoff with paperkit predict --as-of "{datetime.fromtimestamp(self.end + self.step, UTC)}" (as_of=).'
             )
 
 

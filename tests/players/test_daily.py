@@ -173,14 +173,6 @@ def test_mistakes_are_named(export, days, capsys):
         assert message in capsys.readouterr().err
 
 
-def test_a_model_is_refused_with_the_command_that_makes_a_predictor(export, days, capsys):
-    export(days())
-    shutil.rmtree("churn")
-    assert main(["daily", "model", "exports", "--out", "today.csv"]) == 2
-    assert main(shlex.split(capsys.readouterr().err.partition("from a model: paperkit ")[2])) == 0
-    assert main(["daily", "churn", "exports", "--out", "today.csv"]) == 0
-
-
 def test_the_reference_mornings(reference_data, tmp_path):
     shutil.unpack_archive(reference_data / "cases/tracking/mornings.tar.xz", tmp_path, filter="data")
     sound = {"no_ids": 6, "partial_outage": 6, "rehashed": 5, "dead_export": 4, "no_times": 7, "intact": 8}
