@@ -91,12 +91,18 @@ def _distance(first: pd.Series, second: pd.Series) -> float:
 
 
 def _beyond_trend(earlier: pd.Series, first: pd.Series, second: pd.Series, periods: float) -> float:
-    """The distance to the nearest distribution whose quantiles have moved on at up to twice their earlier pace."""
+    """The distance to the nearest distribution whose quantiles have moved on at up to twice their earlier pace.
+
+    That is their own, or the median player's: newcomers hold the quantiles of a level back only while they keep coming.
+    """
     shares = np.linspace(0.005, 0.995, 100)
     then, start, now = (np.quantile(x.fillna(-np.inf), shares, method="nearest") for x in (earlier, first, second))
+    gains = (first - earlier).dropna()
     with np.errstate(invalid="ignore"):
-        reach = start + np.nan_to_num(2 * periods * (start - then), nan=0, posinf=0, neginf=0)
-    low, high = np.sort(np.minimum(start, reach)), np.sort(np.maximum(start, reach))
+        paces = np.nan_to_num(
+            [0 * shares, start - then, 0 * shares + (gains.median() if len(gains) else 0)], posinf=0, neginf=0
+        )
+    low, high = (np.sort(start + 2 * periods * pace) for pace in (paces.min(axis=0), paces.max(axis=0)))
     points = np.concatenate([low, high, now])
     below = [each.searchsorted(points, side="right") / len(shares) for each in (low, now, high)]
     return float(max((below[1] - below[0]).max(), (below[2] - below[1]).max()))

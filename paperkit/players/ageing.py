@@ -46,7 +46,8 @@ def calibration(state: PredictorState, rows: pd.DataFrame) -> Finding:
     noise = pd.Series([score(weights) for weights in intervals.resamples(len(rows))]).std()
     noise = np.hypot(noise, (then[f"{metric}_high"] - then[f"{metric}_low"]) / 4)
     errors, unit = real - expected, state.target.sd  # which is 1 for shares
-    is_off = abs(errors.mean()) > max(_NOTABLE_GAP * unit, _ERRORS * errors.std() / len(rows) ** 0.5)
+    chance = errors.std() * (1 / len(rows) + 1 / state.tables["lift"]["players"].sum()) ** 0.5  # in both sets of labels
+    is_off = abs(errors.mean()) > max(_NOTABLE_GAP * unit, _ERRORS * chance)
     is_weaker = then[metric] - now > max(_NOTABLE_DROP, _ERRORS * noise)
     spell = "{:,.3g}".format if kind == "number" else "{:.1%}".format
     cutoffs = " to ".join(dict.fromkeys(map(format_moment, (rows["cutoff"].min(), rows["cutoff"].max()))))
