@@ -42,7 +42,8 @@ def daily(arguments: Namespace) -> int:
     delete_abandoned_jobs()
     with store.writing(folder), FileLock(folder.with_name(f".{folder.name}.lock")):
         folder.mkdir(mode=0o700, exist_ok=True)
-        store.write_json(folder / "job.json", {"needs": [model, log if Path(log).exists() else str(Path(log).parent)]})
+        place = next(path for path in (Path(log), *Path(log).parents) if path.exists())  # a glob's folder
+        store.write_json(folder / "job.json", {"needs": [model, str(place)]})
         try:
             return _run(arguments, folder)
         except BaseException:  # what it holds could no longer be kept in step with the export
