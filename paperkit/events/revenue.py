@@ -86,7 +86,7 @@ class _Ledger:
             if rule.currency and not re.fullmatch("[A-Z]{3}", rule.currency):
                 self._check_field(rule.currency)
             return self._total(self._rows([(rule, Layout())]), rule.amount)
-        layouts = {roles.layout.name: roles.layout for roles in self.joined.roles}.values()
+        layouts = self.joined.layouts
         rules = [(RevenueRule(**rule), layout) for layout in layouts for rule in layout.revenue]
         rules = [
             (rule, layout) for rule, layout in rules if self._column(rule.amount, layout) not in ("", *self.skipped)

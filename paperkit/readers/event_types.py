@@ -56,7 +56,7 @@ def by_source(rows: pl.LazyFrame, described: Description) -> tuple[pl.LazyFrame,
 
 def passive_events(names: list[str], sent: list[str], joined: Joined, read_report: ReadReport) -> list[str]:
     """Those that happen to a player, and do not show that they played. `sent` are known by their source."""
-    described, layouts = read_report.description, {roles.layout.name: roles.layout for roles in joined.roles}.values()
+    described, layouts = read_report.description, joined.layouts
     for setting in ("passive_events", "play_events"):
         if absent := [name for name in getattr(described, setting) if name not in names]:
             read_report.note(f"Of the {setting}, the log has no {listing(absent)}.")

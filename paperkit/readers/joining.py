@@ -46,6 +46,11 @@ class Joined:
     description: Description
     sources: dict[str, set[str]]  # the tables' columns that each field comes from
 
+    @property
+    def layouts(self) -> list[Layout]:
+        """The tables' layouts, each once."""
+        return list({roles.layout.name: roles.layout for roles in self.roles}.values())
+
     def needed_for(self, fields: Iterable[str]) -> list[str] | None:
         """The tables' columns that give these fields and the roles. None where one column holds many fields."""
         if any(roles["key"] for roles in self.roles):
@@ -57,7 +62,7 @@ class Joined:
             for name in names
         }
         used = used.union(*(own.taken for own in self.roles), *(self.sources.get(name, ()) for name in fields))
-        layouts = {own.layout.name: own.layout for own in self.roles}.values()
+        layouts = self.layouts
         senders = [name for layout in layouts for name in (*layout.passive_sources, *layout.copies)]
         columns = sorted(set().union(*self.sources.values()))
         return sorted(used.union(*(layout.columns_like(name, columns) for layout in layouts for name in senders)))
