@@ -67,8 +67,7 @@ ifneq ($(CLONE),)
 	@echo "    ONLY=sparse        the same from times and event types alone; ONLY=segments against known groups"
 	@echo "    ONLY=daily         paperkit daily: one more day against the first scoring"
 	@echo "    ONLY=scale         time and memory for up to a million players"
-	@echo "    ONLY=launches      count the operators that a step launches on a GPU; needs none"
-	@echo "make gpu-check     the CUDA tests, benchmarks, a notebook, a resume and the estimate, into figures/bench"
+	@echo "make gpu-check     CUDA graphs against eager steps, resuming, and step times beside the stock models, into figures/bench"
 	@echo "make publish       copy finished runs and benchmarks into figures/published, the notebooks and the docs"
 endif
 

@@ -1,27 +1,27 @@
-"""Keys for the package's own code as it runs in this process, so that a result is stored under the code that made it.
+"""Keys for code as it runs in this process, so that a result is stored under the code that made it.
 
 A kernel can hold other code than its files do: one was edited after the import, or a cell replaced a function. So each
-loaded module is compared with what its file would define. Where they agree, every process has the same key.
+module's text and members are noted as it is imported. While both stand, every process has the same key.
 """
 
 import ast
 import dis
-import inspect
+import hashlib
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, partial
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import PicklingError
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from paperkit import store
 from paperkit.errors import PaperkitError, notify
 
 _PACKAGE = Path(__file__).parent
@@ -37,7 +37,24 @@ _LIBRARIES = (
     "<frozen",
 )
 _HEAP_TYPE = 1 << 9  # the flag of a class that Python code has defined
-_versions: dict[tuple[Path, str], set[str]] = {}  # the keys of the texts that have defined a file's module so
+_imports: list[tuple[Path, bytes]] = []  # each file's text, at each of its imports and reloads
+_members_at_import: dict[Path, tuple[ModuleType, dict[str, Any]]] = {}
+
+
+class NotingLoader(SourceFileLoader):
+    """Imports the package's modules as Python does, and notes their text and members. `paperkit` installs it."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.startswith("paperkit.") else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = NotingLoader(name, spec.loader.path)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        _imports.append((path := Path(self.path), path.read_bytes()))
+        super().exec_module(module)
+        _members_at_import[path] = module, dict(_members(module, module.__name__))
 
 
 @dataclass(frozen=True)
@@ -51,11 +68,11 @@ class Code:
     without: tuple[str, ...] = ()
 
     def key(self) -> str:
-        return store.digest([_running(path) for path in self.paths()])
+        return _digest([_running(path) for path in self.paths()])
 
     def key_on_disk(self) -> str:
         """What a new process would have."""
-        return store.digest([_File.at(path).key for path in self.paths()])
+        return _digest([_parsed(path, path.read_bytes()).key for path in self.paths()])
 
     def paths(self) -> list[Path]:
         seen = {_path(module) for module in (*self.without, *_PLUMBING, *self.modules)}
@@ -63,20 +80,87 @@ class Code:
             raise ModuleNotFoundError(f"{self} names a module that does not exist.")
         paths = [path for module in self.modules if (path := _path(module))]
         for path in paths:
-            new = {found for module in _File.at(path).imports if (found := _path(module))} - seen
+            new = {found for module in _parsed(path, path.read_bytes()).imports if (found := _path(module))} - seen
             paths += new
             seen |= new
         return sorted({*paths, *(data for folder in {path.parent for path in paths} for data in folder.glob("*.toml"))})
 
 
-def source_key(classes: Iterable[type]) -> str:
-    """For a user's classes: their methods, and the user's classes, functions and constants that those refer to.
+def _running(path: Path) -> str:
+    """The key of a file's text when it was imported, and of whatever has replaced a member of its module since."""
+    on_disk = _parsed(path, path.read_bytes()).key
+    if path not in _members_at_import or path.stem == "__init__":
+        return on_disk
+    (module, before), texts = _members_at_import[path], {text for each, text in _imports if each == path}
+    key, *others = {_parsed(path, text).key for text in texts}
+    if others:  # after a reload, other modules may hold the old functions or the new, by the order of all imports
+        key = _digest([_parsed(*each).key for each in _imports])
+    now, absent = dict(_members(module, module.__name__)), object()
+    if changed := sorted(name for name in before | now if before.get(name, absent) is not now.get(name, absent)):
+        key = _digest(key, changed, source_key(map(now.get, changed)))
+    if key != on_disk:
+        _say_stale(path)
+    return key
+
+
+def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """By name, all that a module holds, with what its own classes and its dicts, lists and sets hold."""
+    held = vars(owner) if isinstance(owner, ModuleType | type) else owner
+    name: Any
+    for name, value in held.items() if hasattr(held, "items") else enumerate(held):
+        # Python and torch.compile add names with two underscores. `_current` and the like are a module's state.
+        is_method = isinstance(owner, type) and isinstance(value, FunctionType)
+        is_private = held is not owner and name.startswith("_") and name.islower()
+        if is_method or not (is_private and (name.startswith("__") or not callable(value))):
+            yield f"{prefix}{name}", value
+            if isinstance(value, dict | list | set) or (isinstance(value, type) and value.__module__ == module):
+                yield from _members(value, module, f"{prefix}{name}.") if prefix.count(".") < 2 else ()
+
+
+@cache
+def _say_stale(path: Path) -> None:
+    notify(
+        f"This process runs other code than {path.relative_to(_PACKAGE.parent)} now holds. Its results are stored "
+        "apart. To run the file, restart the kernel."
+    )
+
+
+class _Parsed(NamedTuple):
+    key: str
+    imports: set[str]  # the package's modules that it imports anywhere, among other names that are none
+
+
+@cache
+def _parsed(path: Path, text: bytes) -> _Parsed:
+    """Docstrings do not count in the key, and what only a type checker reads is not among the imports."""
+    if path.suffix != ".py":
+        return _Parsed(_digest(text), set())
+    try:
+        nodes: list[Any] = [ast.parse(text)]
+    except SyntaxError as error:
+        raise PaperkitError(f"Line {error.lineno} of {path} is not valid Python: {error.msg}.") from None
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+        if isinstance(node, ast.ImportFrom):
+            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif getattr(getattr(node, "test", None), "id", None) != "TYPE_CHECKING":
+            parts = (getattr(node, part, ()) for part in ("body", "orelse", "handlers", "finalbody", "cases"))
+            nodes += (inner for part in parts for inner in part)
+    return _Parsed(_digest(ast.dump(nodes[0])), {name for name in names if name.startswith("paperkit.")})
+
+
+def source_key(things: Iterable[Any]) -> str:
+    """A key for a user's classes or functions, and for the user's code and constants that those refer to.
 
     It reads their bytecode, since a class from a notebook cell has no source file.
     """
     import joblib
 
-    found: list[Any] = [*classes]
+    found: list[Any] = []
 
     def refer(value: Any) -> Any:
         if isinstance(value, staticmethod | classmethod | property | cached_property | partial):
@@ -89,7 +173,7 @@ def source_key(classes: Iterable[type]) -> str:
             found.extend([value] * (value not in found))
             return found.index(value)
         if isinstance(value, _SCALARS | set | frozenset):
-            return _describe(value, "")
+            return _constant(value)
         if "__wrapped__" in getattr(value, "__dict__", ()):
             return refer(value.__wrapped__)
         if is_dataclass(value):
@@ -100,27 +184,35 @@ def source_key(classes: Iterable[type]) -> str:
         except (PicklingError, TypeError, AttributeError):
             return kinds
 
-    return store.digest([refer(_contents(each)) for each in found])  # the list grows as it is read
+    return _digest(refer([*things]), [refer(_contents(each)) for each in found])  # the list grows as it is read
 
 
 def _contents(value: Any) -> list[Any]:
-    if isinstance(value, FunctionType):
-        codes = [value.__code__]
-        for code in codes:
-            codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
-        steps, around = [step for code in codes for step in dis.get_instructions(code)], value.__globals__
-        names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & around.keys())
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        defaults = (value.__defaults__, value.__kwdefaults__)
-        return [
-            _instructions(value.__code__),
-            defaults,
-            [around[name] for name in names],
-            cells,
-            _imported(steps, around),
-        ]
-    own = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc")) or isinstance(v, FunctionType)}
-    return [getattr(value, "__bases__", ()), own]
+    """What a function does and refers to, or what a class or a module holds."""
+    if not isinstance(value, FunctionType):
+        own = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc")) or isinstance(v, FunctionType)}
+        return [getattr(value, "__bases__", ()), own]
+    codes = [value.__code__]
+    for code in codes:
+        codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
+    steps, around = [step for code in codes for step in dis.get_instructions(code)], value.__globals__
+    names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & around.keys())
+    # By each constant's value, and not by its number, which a docstring shifts.
+    does = [(step.opname, "" if step.opname == "KW_NAMES" else _constant(step.argval)) for step in steps]
+    # Python 3.11 leaves the names of keyword arguments unresolved, so the constants that are tuples count too.
+    does += [(repr(code.co_varnames), repr([c for c in code.co_consts if isinstance(c, tuple)])) for code in codes]
+    cells, defaults = (
+        [cell.cell_contents for cell in value.__closure__ or ()],
+        [value.__defaults__, value.__kwdefaults__],
+    )
+    return [_digest(does), defaults, [around[name] for name in names], cells, _imported(steps, around)]
+
+
+def _constant(value: Any) -> str:
+    """As text that is the same in every process."""
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(repr, value)))
+    return value.co_name if isinstance(value, CodeType) else repr(value)
 
 
 def _imported(steps: list[dis.Instruction], around: dict[str, Any]) -> list[ModuleType]:
@@ -153,144 +245,6 @@ def _path(module: str) -> Path | None:
     return next((path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()), None)
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    text: bytes
-
-    @staticmethod
-    def at(path: Path) -> "_File":
-        return _parsed_once(path, path.read_bytes())
-
-    @property
-    def key(self) -> str:
-        return self._parsed[0] if self.path.suffix == ".py" else store.digest(self.text.hex())
-
-    @property
-    def imports(self) -> set[str]:
-        """The package's modules that it imports anywhere, among other names that are none."""
-        return self._parsed[1]
-
-    @cached_property
-    def _parsed(self) -> tuple[str, set[str]]:
-        """The tree itself is not kept, since the garbage collector would walk it again and again."""
-        statements, names = self._statements(), set()
-        for node in statements:
-            if isinstance(node, ast.ImportFrom):
-                names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-            elif isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-        return store.digest(ast.dump(statements[0])), {name for name in names if name.startswith("paperkit.")}
-
-    def _statements(self) -> list[Any]:
-        """The module and all its statements, less docstrings and what only a type checker reads."""
-        try:
-            nodes: list[Any] = [ast.parse(self.text)]
-        except SyntaxError as error:
-            raise PaperkitError(f"Line {error.lineno} of {self.path} is not valid Python: {error.msg}.") from None
-        for node in nodes:
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-                del node.body[0]
-            if getattr(getattr(node, "test", None), "id", None) != "TYPE_CHECKING":
-                parts = (getattr(node, part, ()) for part in ("body", "orelse", "handlers", "finalbody", "cases"))
-                nodes += (inner for part in parts for inner in part)
-        return nodes
-
-    @cached_property
-    def module(self) -> str:
-        return ".".join(self.path.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
-
-    @cached_property
-    def definitions(self) -> dict[str, Any]:
-        names = {"__name__": self.module, "__file__": str(self.path)}
-        exec(compile(self.text, self.path, "exec"), names)
-        found = _definitions(names, self.module)
-        _versions.setdefault((self.path, store.digest(found)), set()).add(self.key)
-        return found
-
-
-_parsed_once = cache(_File)
-
-
-def _running(path: Path) -> str:
-    file = _File.at(path)
-    if path.suffix != ".py" or path.stem == "__init__" or file.module not in sys.modules:
-        return file.key
-    on_disk, loaded = (file.key, file.definitions), _definitions(vars(sys.modules[file.module]), file.module)
-    texts = sorted(_versions.get((path, state := store.digest(loaded)), ()))
-    if loaded != on_disk[1]:
-        _say_stale(path, state)
-    return texts[0] if len(texts) == 1 else store.digest(state, file.key)
-
-
-@cache
-def _say_stale(path: Path, state: str) -> None:
-    notify(
-        f"This process runs other code than {path.relative_to(_PACKAGE.parent)} now holds. Its results are stored "
-        "apart. To run the file, restart the kernel."
-    )
-
-
-def _definitions(names: dict[str, Any], module: str) -> dict[str, Any]:
-    """`_current` and the like, in lower case with an underscore, are a module's state unless they are functions."""
-    return {
-        name: _describe(value, module)
-        for name, value in names.items()
-        if callable(value) or not (name.startswith("_") and name.islower())
-    }
-
-
-def _describe(value: Any, module: str, depth: int = 0) -> Any:
-    """As JSON, with no address and no line number."""
-
-    def each(values: Iterable[Any]) -> list[Any]:
-        return [_describe(item, module, depth + 1) for item in values]
-
-    if isinstance(value, _SCALARS):
-        return repr(value)
-    if depth > 8:
-        return None
-    if isinstance(value, dict):
-        return each(value.items())
-    if isinstance(value, tuple | list):
-        return each(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(str, each(value)))
-    if isinstance(value, classmethod | staticmethod | property | cached_property):
-        return each(getattr(value, name, None) for name in ("__func__", "fget", "func"))
-    if isinstance(value, type | FunctionType):
-        home, name = value.__module__, value.__qualname__
-        if home != module and getattr(sys.modules.get(home), name, None) is value and home != "__main__":
-            return f"{home}.{name}"  # imported, and still what its own module holds
-        if isinstance(value, type):
-            members = {k: v for k, v in vars(value).items() if not k.startswith("__") or isinstance(v, FunctionType)}
-            members.pop("_backward_cls", None)  # torch numbers it anew each time that it defines an autograd function
-            return each([[base.__qualname__ for base in value.__bases__], members])
-        return [_instructions(value.__code__), *each([value.__defaults__, value.__kwdefaults__, _read_by(value)])]
-    if is_dataclass(value):
-        return each(getattr(value, field.name) for field in fields(value))
-    return each([value.__wrapped__]) if "__wrapped__" in getattr(value, "__dict__", ()) else type(value).__name__
-
-
-def _read_by(function: FunctionType) -> dict[str, Any]:
-    """The settings and functions that it takes from around it: from a closure, or from the cells of a notebook."""
-    if not function.__closure__ and function.__module__ != "__main__":
-        return {}
-    around = inspect.getclosurevars(function)
-    names = {**around.nonlocals, **(around.globals if function.__module__ == "__main__" else {})}
-    return {name: value for name, value in sorted(names.items()) if isinstance(value, _SCALARS | FunctionType)}
-
-
-@lru_cache(8192)
-def _instructions(code: CodeType) -> str:
-    """With each constant in place of its number, which a docstring shifts. `dis.get_instructions` is far slower."""
-    steps, high, raw = [], 0, code.co_code
-    for operation, low in zip(raw[::2], raw[1::2], strict=True):
-        argument: Any = high | low
-        high = argument << 8 if operation == dis.EXTENDED_ARG else 0
-        if operation in dis.hasconst:
-            constant = code.co_consts[argument]
-            argument = _instructions(constant) if isinstance(constant, CodeType) else _describe(constant, "")
-        if operation:  # 0 is the interpreter's cache
-            steps.append((operation, argument))
-    return store.digest(steps, code.co_names, code.co_varnames, code.co_freevars)
+def _digest(*parts: Any) -> str:
+    """`store.digest` is not used, since `import paperkit` loads this file and must stay quick."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -38,11 +38,6 @@ def test_daily_agrees_with_a_plain_predict(bench, monkeypatch):
     assert bench("daily", "daily")["difference"].item() < 1e-6
 
 
-def test_launches_counts_both_versions(bench):
-    rows = bench("launches", "launches")
-    assert rows["operators"].between(1, rows["before"]).all()
-
-
 def test_a_timed_case_has_its_row_and_the_figure(bench, monkeypatch, tmp_path):
     monkeypatch.setitem(CASES, "embed", replace(CASES["embed"], rounds=1, others=()))
     row = bench("embed", "results").iloc[0]

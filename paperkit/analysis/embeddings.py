@@ -21,13 +21,13 @@ from paperkit.models.longformer import Longformer
 from paperkit.runtime.devices import (
     TOKENS_ON_A_GPU,
     autocast,
-    in_halves,
     is_accelerator,
     pick_device,
     pick_dtype,
     threads,
     to_device,
 )
+from paperkit.runtime.memory import in_halves
 from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer

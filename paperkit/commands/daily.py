@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import shlex
 import shutil
 from argparse import Namespace
@@ -20,7 +21,7 @@ from paperkit.commands.logs import read
 from paperkit.commands.models import ALARM, check_output, write_players
 from paperkit.errors import PaperkitError, Unsupported, counted, notify, printable
 from paperkit.events.growing import GrowingFolder
-from paperkit.events.moments import format_moment, up_to
+from paperkit.events.moments import format_duration, format_moment, up_to
 from paperkit.events.reading import as_flags
 from paperkit.players import ageing
 from paperkit.players.daily import PlayerCache, explained, segmented
@@ -110,7 +111,8 @@ def _run(arguments: Namespace, folder: Path) -> int:
 def _how_to_learn(arguments: Namespace, outcome: Outcome | None) -> str:
     if outcome and outcome.measure == "churn":
         lengths = {"--churn": outcome.horizon, "--observe": outcome.observe, "--active": outcome.active}
-        labels = [word for flag, length in lengths.items() if length for word in (flag, _spelt(length.total_seconds()))]
+        spelt = {flag: re.sub(r" (.).*", r"\1", format_duration(length)) for flag, length in lengths.items() if length}
+        labels = [word for pair in spelt.items() for word in pair]  # such as --churn 7d
         labels += ["--active", EVERYONE] * (not outcome.active and not outcome.observe)
     elif arguments.labels:
         labels = ["--labels", arguments.labels]
@@ -124,11 +126,6 @@ def _how_to_learn(arguments: Namespace, outcome: Outcome | None) -> str:
 def _beside(out: str) -> str:
     """`predict` does not replace the file that `daily` writes."""
     return str(Path(out).with_stem(f"{Path(out).stem}-learnt"))
-
-
-def _spelt(seconds: float) -> str:
-    unit, length = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if not seconds % pair[1]), ("s", 1))
-    return f"{seconds / length:g}{unit}"
 
 
 def _check(title: str, check: Callable[[], ageing.Finding]) -> bool:

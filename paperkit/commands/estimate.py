@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,18 +24,20 @@ from threadpoolctl import threadpool_limits
 
 from paperkit.analysis.embeddings import pool
 from paperkit.errors import Unsupported, counted
+from paperkit.events.moments import format_duration
 from paperkit.events.simulator import simulated_log
 from paperkit.models.longformer import Longformer
 from paperkit.papers.player2vec import Player2Vec
 from paperkit.papers.structformer import TASKS, TREES, BehaviorStructformer
 from paperkit.runtime import distributed
 from paperkit.runtime.devices import pick_device, pick_dtype
+from paperkit.runtime.timing import elapsed, makespan, seconds_for_one, seconds_of, time_runs
 from paperkit.runtime.workers import cores
 from paperkit.study import Study
 from paperkit.tokenizers.datasets import Documents, Sessions
+from paperkit.training.estimate import run_seconds
 from paperkit.training.networks import build_task
 from paperkit.training.spec import RunSpec
-from paperkit.training.timing import elapsed, makespan, seconds_for_one, seconds_of, time_runs
 
 _SAMPLE_EVENTS, _SAMPLE_ACTIVITIES, _SAMPLE_PLAYERS, _SAMPLE_POINTS = 400_000, 200_000, 200, 1000
 _STARTS = 6 + 3  # a kernel for each notebook, and workers for the networks of 03, 05 and 06
@@ -62,7 +65,8 @@ def print_estimate(study: Study) -> None:
     machine = cards + counted(os.cpu_count() or 1, "core")
     print(f"Estimated time of make reproduce at {study.profile.name}, on {machine}:")
     for name, seconds, runs in parts:
-        print(f"  {name + (', ' + counted(runs, 'run')) * bool(runs):<44}{_in_words(seconds):>12}")
+        length = format_duration(timedelta(seconds=seconds), digits=2)
+        print(f"  {name + (', ' + counted(runs, 'run')) * bool(runs):<44}{length:>12}")
     print("Finished runs are not subtracted. After a stop, the same command goes on from a checkpoint.", flush=True)
 
 
@@ -77,7 +81,8 @@ def estimate(study: Study) -> list[Part]:
         parts = [Part("Making the tokens", sum(sample.scale * sample.seconds for sample in (documents, sessions)))]
 
         specs = text.specs(documents.data)
-        parts.append(Part("player2vec", elapsed(specs, time_runs(specs, documents.scale), world_size), len(specs)))
+        timed = time_runs(specs, partial(run_seconds, documents.scale))
+        parts.append(Part("player2vec", elapsed(specs, timed, world_size), len(specs)))
         parts.append(Part("Embedding the players", _embedding(text, documents.data, players)))
         parts.append(Part("t-SNE", _maps(text, players)))
 
@@ -85,7 +90,8 @@ def estimate(study: Study) -> list[Part]:
         controlling = 0.0
         for name, is_network in (("Structformer and MLP", True), ("LightGBM", False)):
             own, more = ([spec for spec in some if spec.is_network == is_network] for some in (tables, controls))
-            timed, ranks = time_runs(own + more, sessions.scale) if own else [], world_size if is_network else 1
+            timed = time_runs(own + more, partial(run_seconds, sessions.scale)) if own else []
+            ranks = world_size if is_network else 1
             parts.append(Part(name, elapsed(own, timed[: len(own)], ranks), len(own)))
             controlling += elapsed(more, timed[len(own) :], ranks)
         parts.append(Part("The claims' controls", controlling, len(controls)))
@@ -162,10 +168,3 @@ def _maps(recipe: Player2Vec, players: int) -> float:
 
     resamples = [2 * one(max(10, 0.75 * min(mapped, recipe.resampled_players)))] * 5 * len(recipe.seeds)
     return makespan([one(mapped)] * 6, cores()) + makespan(resamples, cores())
-
-
-def _in_words(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3600)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds / 60:.1f} min"

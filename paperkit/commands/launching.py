@@ -13,10 +13,10 @@ import torch
 from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.runtime.distributed import ProcessGroup, check_gpus, init_distributed
+from paperkit.runtime.scheduling import data_parallel, run_queues
 from paperkit.runtime.workers import KEEP_FREED_MEMORY, Show, run_in_turn, serving
 from paperkit.training.networks import train_network
 from paperkit.training.runs import train_one
-from paperkit.training.scheduling import data_parallel, run_queues
 from paperkit.training.spec import RunSpec
 
 

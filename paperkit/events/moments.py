@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Moment = str | date | datetime
 INSTANT = timedelta(microseconds=1)  # the step of a log's times
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def as_moment(value: Moment, log: "EventLog", name: str) -> datetime:
@@ -38,11 +39,13 @@ def format_day(log: "EventLog") -> str:
     return f"{last.astimezone(ZoneInfo(log.description.timezone or 'UTC')):%Y-%m-%d}"
 
 
-def format_duration(length: timedelta) -> str:
-    units = {"day": 86400, "hour": 3600, "minute": 60}
-    unit, seconds = next(((u, s) for u, s in units.items() if length.total_seconds() % s == 0), ("second", 1))
-    count = length.total_seconds() / seconds
-    return f"{count:g} {unit}{'s' * (count != 1)}"
+def format_duration(length: timedelta, digits: int | None = None) -> str:
+    """Exactly, as in `36 hours`. With `digits`, rounded to so many in the largest unit that fits: `1.5 days`."""
+    seconds = length.total_seconds()
+    fitting = (unit for unit, size in _UNITS.items() if (seconds >= size if digits else seconds % size == 0))
+    count = seconds / _UNITS[unit := next(fitting, "second")]
+    text = f"{count:,.0f}" if digits and count >= 10 ** (digits - 1) else f"{count:.{digits or 6}g}"
+    return f"{text} {unit}{'s' * (text != '1')}"
 
 
 def format_roughly(length: timedelta) -> str:

@@ -1,4 +1,4 @@
 """The papers' models: `longformer` for player2vec; `event_tokens`, `structformer`, `mlp` and `trees` for Structformer.
 
-`configs` has their sizes, and `attention` the kernels that both Transformers share.
+`configs` has their sizes, and `attention` the equation that both Transformers share.
 """

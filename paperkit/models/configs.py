@@ -47,9 +47,8 @@ class LongformerShape:
 
     def load(self, folder: Path) -> "nn.Module":
         from paperkit.models.longformer import Longformer
-        from paperkit.runtime.devices import pick_device
 
-        return Longformer.load(folder).to(pick_device())
+        return Longformer.load(folder)
 
     def __str__(self) -> str:
         return f"{counted(self.layers, 'layer')} × {self.width}"

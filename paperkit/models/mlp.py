@@ -3,11 +3,10 @@
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import numpy as np
 from torch import Tensor, nn
 
 from paperkit.models.event_tokens import EventTokens
-from paperkit.runtime.devices import staged
+from paperkit.runtime.attention import Indices, Packed
 
 if TYPE_CHECKING:
     from paperkit.models.configs import Features, MLPShape
@@ -22,22 +21,16 @@ class MLP(nn.Module):
         self.hidden = nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
         self.head = nn.Linear(shape.hidden[-1], outputs)
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """For Muon."""
-        return [weight for weight in self.hidden.parameters() if weight.ndim == 2]
-
-    def plan(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """On the host: each event's session, (N,), and each session's events, (B, 1)."""
-        return np.repeat(np.arange(len(lengths)), lengths), lengths[:, None]
-
-    def forward(
-        self, categories: Tensor, numbers: Tensor, lengths: np.ndarray, plan: tuple[Tensor, Tensor] | None = None
-    ) -> Tensor:
+    def forward(self, categories: Tensor, numbers: Tensor, lengths: Indices) -> Tensor:
         """(B, outputs). W is linear, so the mean of the tokens is the token of A's mean: W runs on B rows, not N."""
         A = self.tokens.matrix(categories, numbers)
-        session, counts = plan or staged(self.plan(lengths), A.device)()
-        sums = A.new_zeros(len(lengths), A.shape[1]).index_add(0, session, A)
-        x = self.tokens.W(sums / counts)
+        sessions = Packed(lengths, A, longest=len(A))
+        counts = sessions.lengths[:, None]  # (B, 1)
+        x = self.tokens.W(A.new_zeros(len(counts), A.shape[1]).index_add(0, sessions.owners, A) / counts)
         if self.length:
-            x = x + self.length(counts.to(A.dtype).log() / 2 - 1)  # from -1 to 2 at 400 events
+            x = x + self.length(counts.log() / 2 - 1)  # from -1 to 2 at 400 events
         return self.head(self.hidden(x))
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon trains."""
+        return [weight for weight in self.hidden.parameters() if weight.ndim == 2]

@@ -1,43 +1,29 @@
 """The Transformer backbone (Structformer §4.1): [CLS], learned positions, post-norm layers and GELU.
 
-A batch is its sessions' events end to end, (N, ...). No session is padded to the longest.
+A batch is the events of B sessions end to end, (N, ...), with no padding. D is the width of a token.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
-from paperkit.models.attention import Indices, LengthGroups, PackedSequences, attend_from_cls, take
 from paperkit.models.event_tokens import EventTokens
-from paperkit.models.kernels import Linears, chunked, dropout, round_up
 from paperkit.models.mimetic import frequencies, reserve_for_positions
-from paperkit.runtime.devices import compute_dtype, is_accelerator, staged
-from paperkit.tokenizers.arrays import spans
+from paperkit.runtime.attention import Indices, Layout, Packed, attend, take
 
 if TYPE_CHECKING:
     from paperkit.models.configs import Features, StructformerShape
 
 
-class Plan(NamedTuple):
-    """All that depends on a batch's lengths. Its R rows hold B [CLS], N events, and a little padding."""
-
-    layout: LengthGroups | PackedSequences
-    events: Indices  # (R,) each row's event. A [CLS] or padding holds any for now
-    positions: Indices  # (R,)
-    rows: Indices  # (B + N,) those that are not padding
-
-
 class Layer(nn.Module):
-    """The arithmetic of `nn.TransformerEncoderLayer`."""
+    """A Transformer encoder layer (§4.1), with the arithmetic of `nn.TransformerEncoderLayer`."""
 
     def __init__(self, shape: "StructformerShape") -> None:
         super().__init__()
         D = shape.width
-        self.heads, self.dropout_p, self.pre_norm = shape.heads, shape.dropout, shape.pre_norm
+        self.heads, self.drop, self.pre_norm = shape.heads, nn.Dropout(shape.dropout), shape.pre_norm
         self.query, self.key_value, self.out = nn.Linear(D, D), nn.Linear(D, 2 * D), nn.Linear(D, D)
         self.up, self.down = nn.Linear(D, shape.feed_forward), nn.Linear(shape.feed_forward, D)
         self.norm1, self.norm2 = nn.LayerNorm(D), nn.LayerNorm(D)
@@ -46,39 +32,24 @@ class Layer(nn.Module):
         for projection in (self.query, self.key_value, self.out):
             nn.init.zeros_(projection.bias)
 
-    def linear_groups(self) -> list[tuple[nn.Module, ...]]:
-        return [(self.query, self.key_value), (self.out,), (self.up,), (self.down,)]
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        """A row for each row of x, or for `layout.rows` if only those are wanted."""
+        if self.pre_norm:  # a variant, which is not the paper's
+            x = take(x, layout.rows) + self.attention(self.norm1(x), layout)
+            return x + self.feed_forward(self.norm2(x))
+        x = self.norm1(take(x, layout.rows) + self.attention(x, layout))
+        return self.norm2(x + self.feed_forward(x))
 
-    def forward(self, x: Tensor, linears: Linears, layout: LengthGroups | PackedSequences, cls_only: bool) -> Tensor:
-        """(R, D) to (R, D), or to (B, D) when only [CLS] is read afterwards."""
-        dropout_p, read = self.training * self.dropout_p, self.norm1(x) if self.pre_norm else x
-        if cls_only and isinstance(layout, LengthGroups):  # far less arithmetic, in more launches
-            first, (key, value) = take(x, layout.firsts), self.key_value.weight.chunk(2)
-            q, bias = self.query(self.norm1(first) if self.pre_norm else first), self.key_value.bias.chunk(2)[1]
-            x, context = first, attend_from_cls(q, read, key, value, bias, layout, self.heads, dropout_p)
-        else:
-            read, D = read.to(compute_dtype(x.device)), x.shape[1]
-            q, kv = linears.together((self.query, self.key_value), read, [D, 2 * D])
-            context = layout.attend(q, kv, self.heads, dropout_p)
-            if cls_only:
-                x, context = take(x, layout.firsts), take(context, layout.firsts)
+    def attention(self, x: Tensor, layout: Layout) -> Tensor:
+        """softmax(q kᵀ / √d) v in each head, over the rows of the same session. The heads are joined before `out`."""
+        q, (k, v) = self.query(x), self.key_value(x).chunk(2, dim=1)
+        return self.drop(self.out(attend(q, k, v, layout, self.heads, self.training * self.drop.p)))
 
-        x = x + dropout(linears(self.out, context), dropout_p)
-        if self.pre_norm:
-            return x + self._feed_forward(self.norm2(x), linears, dropout_p)
-        x = self.norm1(x)
-        return self.norm2(x + self._feed_forward(x, linears, dropout_p))
-
-    def _feed_forward(self, x: Tensor, linears: Linears, dropout_p: float) -> Tensor:
-        def widened(x: Tensor) -> Tensor:
-            return linears(self.down, dropout(F.gelu(linears(self.up, x)), dropout_p))
-
-        return dropout(chunked(widened, x, elements=self.up.out_features), dropout_p)
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.drop(self.down(self.drop(F.gelu(self.up(x)))))
 
 
 class Structformer(nn.Module):
-    gradient_checkpointing = False  # run each layer again in the backward pass, and keep none of its activations
-
     def __init__(self, shape: "StructformerShape", features: "Features", outputs: int) -> None:
         super().__init__()
         self.tokens = EventTokens(features, shape.category_width, shape.width)
@@ -93,56 +64,25 @@ class Structformer(nn.Module):
             writers = [self.tokens.W.weight, *(part.weight for layer in layers for part in (layer.out, layer.down))]
             reserve_for_positions(self.positions.weight, frequencies(shape.width, shape.heads), 1.0, writers)
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """For Muon."""
-        return [weight for weight in self.layers.parameters() if weight.ndim == 2]
-
-    def forward(
-        self,
-        categories: Tensor,
-        numbers: Tensor,
-        lengths: np.ndarray,
-        gates: Tensor | None = None,
-        plan: Plan | None = None,
-    ) -> Tensor:
-        """(B, outputs), from the events of B sessions with these lengths. `gates` are those of `EventTokens`.
-
-        `plan` is `self.plan(lengths)` on the device, if that was made ahead.
-        """
-        if plan is None:
-            return self.head(self.encode(categories, numbers, lengths, gates, cls_only=True))
-        return self.head(self._encode(categories, numbers, gates, plan, cls_only=True))
+    def forward(self, categories: Tensor, numbers: Tensor, lengths: Indices, gates: Tensor | None = None) -> Tensor:
+        """(B, outputs): a linear head on each session's [CLS] (§4.1). `lengths` counts each session's events."""
+        return self.head(self.encode(categories, numbers, lengths, gates, cls_only=True))
 
     def encode(
-        self,
-        categories: Tensor,
-        numbers: Tensor,
-        lengths: np.ndarray,
-        gates: Tensor | None = None,
-        cls_only: bool = False,
+        self, categories: Tensor, numbers: Tensor, lengths: Indices, gates: Tensor | None = None, cls_only: bool = False
     ) -> Tensor:
         """The last layer's output: (B + N, D) with each session's [CLS] before its events, or (B, D) at [CLS] alone."""
-        return self._encode(categories, numbers, gates, staged(self.plan(lengths), numbers.device)(), cls_only)
-
-    def plan(self, lengths: np.ndarray) -> Plan:
-        """On the host."""
-        device, lengths = self.cls.device, lengths + 1
-        layout = (
-            PackedSequences.plan(lengths, device)
-            if is_accelerator(device)
-            else LengthGroups.plan(lengths, round_up(lengths.sum(), device))
-        )
-        rows, positions = spans(layout.firsts, lengths), np.zeros(layout.rows_in_batch, np.int64)
-        positions[rows] = spans(np.zeros_like(lengths), lengths)
-        return Plan(layout, (np.cumsum(positions > 0) - 1).clip(min=0), positions, rows)
-
-    def _encode(self, categories: Tensor, numbers: Tensor, gates: Tensor | None, plan: Plan, cls_only: bool) -> Tensor:
-        layers: Any = self.layers
-        layout = plan.layout.with_bias()
-        linears = Linears((group for layer in layers for group in layer.linear_groups()), numbers.device)
-        x = self.tokens(*(take(part, plan.events) for part in (categories, numbers, gates) if part is not None))
-        x = torch.where(plan.positions[:, None] == 0, self.cls, x) + self.positions(plan.positions)
+        T = self.tokens(categories, numbers, gates)  # (N, D): T = A W (§3.2), of each event's embeddings and numbers
+        sessions = Packed(lengths, T, longest=self.positions.num_embeddings, added=1)  # a row more each, for [CLS]
+        is_event = sessions.positions > 0
+        x = take(torch.cat([self.cls, T]), is_event * is_event.cumsum(0))  # (B + N, D): [CLS], or else the next event
+        x = x + self.positions(sessions.positions)
+        *layers, last = self.layers
+        whole = sessions.whole()
         for layer in layers:
-            inputs = (x, linears, layout, cls_only and layer is layers[-1])
-            x = checkpoint(layer, *inputs, use_reentrant=False) if self.gradient_checkpointing else layer(*inputs)
-        return self.norm(x if cls_only else take(x, plan.rows))
+            x = layer(x, whole)
+        return self.norm(last(x, sessions.from_cls() if cls_only else whole))
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon trains."""
+        return [weight for weight in self.layers.parameters() if weight.ndim == 2]

@@ -32,10 +32,11 @@ class Profile:
     base: str = "laptop"  # the built-in profile that captions compare it with
 
 
-def _longformers(*sizes: tuple[int, int, int, int], span: int) -> dict[str, LongformerShape]:
+def _longformers(*sizes: tuple[int, int, int, int], span: int, widest: int = 32) -> dict[str, LongformerShape]:
     """From (layers, heads, width, block). Narrow first windows and a mimetic start get it off its plateau.
 
-    With fewer than four heads, the first layer cannot look at each of the two tokens on either side.
+    The `widest` window has to reach the neighbouring events. With fewer than four heads, the first layer cannot look at
+    each of the two tokens on either side.
     """
     return {
         name: LongformerShape(
@@ -43,7 +44,7 @@ def _longformers(*sizes: tuple[int, int, int, int], span: int) -> dict[str, Long
             heads=heads,
             width=width,
             block=block,
-            windows=(4, 32) if layers < 3 else (4, 8, 32),  # the last one has to reach the neighbouring events
+            windows=(4, widest) if layers < 3 else tuple(sorted({4, 8, 32, widest})),
             dropout=0.0,
             init_sd=round(0.7 / width**0.5, 3),
             residual_scale=0.2,
@@ -180,7 +181,7 @@ GPU = Profile(
     replace(
         LAPTOP.player2vec,
         population=player2vec.PAPER.population,
-        sizes=_longformers(*_PRINTED_SIZES, span=4096),
+        sizes=_longformers(*_PRINTED_SIZES, span=4096, widest=512),
         optimisation=replace(_LAPTOP_TEXT, rate=PresetFloat(1.7e-3), **_LONGER),
         rates={"player2vec-medium": PresetFloat(1e-3), "player2vec-large": PresetFloat(7e-4)},
         values_per_field=player2vec.PAPER.values_per_field,

@@ -1,7 +1,7 @@
 """The two networks that `PlayerModel` can pretrain, and how long it trains them."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -10,16 +10,14 @@ import polars as pl
 
 from paperkit import store
 from paperkit.events.log import EventLog
-from paperkit.models.configs import LongformerShape
+from paperkit.papers.profiles import LAPTOP
 from paperkit.players.embedding.histories import Histories, HistoryTokenizer
 from paperkit.players.embedding.network import EncoderShape, PlayerEncoder
 from paperkit.players.embedding.pretraining import WINDOWS, Pretraining, with_two_events
 from paperkit.runtime.checkpoints import load_weights, save_weights
 from paperkit.runtime.devices import pick_device
 from paperkit.tokenizers.arrays import TokenArrays
-from paperkit.tokenizers.datasets import prepare_documents
 from paperkit.tokenizers.text import TextTokenizer
-from paperkit.training.masked_lm import MaskedTokens, whole_documents
 from paperkit.training.runs import Run, train
 from paperkit.training.spec import Optimisation, RunSpec
 
@@ -30,18 +28,7 @@ HELD_OUT = 0.15  # the share of players on whom `fit` chooses among its options
 # What two cores do in a minute. These are constants, so that the number of steps never depends on the machine.
 _EVENTS_A_MINUTE, _STEP_OVERHEAD, _TEXT_STEPS_A_MINUTE = 16_000_000, 5000, 1500
 _PASSES, _FEWEST_STEPS, _MOST_MINUTES = 25, 200, 2.0
-_TEXT_SHAPE = LongformerShape(
-    layers=3,
-    heads=4,
-    width=64,
-    block=256,
-    windows=(4, 8, 32),
-    dropout=0.0,
-    init_sd=0.087,
-    residual_scale=0.2,
-    mimetic=True,
-)
-_STEP_TOKENS, _TEXT_EPOCHS = 1024, 100
+_TEXT_SIZE, _TEXT_EPOCHS = "player2vec-medium", 100
 
 
 @dataclass(frozen=True)
@@ -106,38 +93,19 @@ def _optimisation(
 
 @dataclass(frozen=True)
 class TextEncoder:
-    """A small player2vec."""
+    """The medium player2vec of the `laptop` profile."""
 
     network: "Longformer"
     tokenizer: TextTokenizer
 
     @classmethod
     def fit(cls, log: EventLog, histories: Histories, seed: int, minutes: float | None) -> Self:
-        documents = prepare_documents(log, HELD_OUT, values_per_field=2000)
-        mean_block = whole_documents(documents, "fit").cut(_TEXT_SHAPE.block - 1).lengths.mean()
-        optimisation = Optimisation(
-            optimiser="muon",
-            rate=2.5e-3,
-            decay=0.01,
-            beta2=0.98,
-            max_grad_norm=1.0,
-            batch=max(1, round(_STEP_TOKENS / mean_block)),
-            epochs=_TEXT_EPOCHS if minutes is None else None,  # by default, a small log ends sooner
-            most_steps=max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE)),
-            warmup=0.03,
-            cooldown=0.6,
-            evaluations=1,
-            curve_samples=16,
-            cpu_threads=1,
-        )
-        objective = MaskedTokens(passage=_TEXT_SHAPE.block - 1, scored=400)
-        spec = RunSpec(
-            name="PlayerModel",
-            data=documents.name,
-            model=_TEXT_SHAPE,
-            objective=objective,
-            optimisation=optimisation,
-            seed=seed,
+        recipe = replace(LAPTOP.player2vec, validation=HELD_OUT, tune=0.0, values_per_field=2000)
+        epochs = _TEXT_EPOCHS if minutes is None else None  # by default, a small log ends sooner
+        steps = max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE))
+        settings = replace(recipe.optimisation, epochs=epochs, most_steps=steps, evaluations=1)
+        spec = replace(
+            replace(recipe, optimisation=settings).spec(recipe.prepare(log), _TEXT_SIZE, seed), name="PlayerModel"
         )
         return cls.load(train(spec).folder, histories.tokenizer)
 

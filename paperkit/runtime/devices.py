@@ -2,22 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from paperkit.errors import PaperkitError
 
-Result = TypeVar("Result")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _HOST = "cpu"  # tests change it, to send a CPU down a GPU's route
-_ALIGNMENT = 16  # bytes
 TOKENS_ON_A_GPU = 2**15  # or events, in a batch with no gradients: enough to keep one busy
 
 
@@ -68,74 +64,16 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy to a CUDA device is queued and not waited for."""
-    return _pinned(torch.as_tensor(array), device).to(device, non_blocking=device.type == "cuda")
+    return pinned(array, device).to(device, non_blocking=device.type == "cuda")
 
 
-def staged(arrays: Any, device: torch.device) -> Callable[[], Any]:
-    """Packs the NumPy arrays of nested tuples, lists and dicts into one pinned buffer now, perhaps in another thread.
-
-    The function that it returns makes one copy to the device, and gives the same nest with tensors.
-    """
-    if not is_accelerator(device):
-        return lambda: tree_map_only(np.ndarray, torch.as_tensor, arrays)
-    leaves, nest = tree_flatten(arrays)
-    hosts = {
-        i: torch.as_tensor(np.require(x, None, ["C", "W"])) for i, x in enumerate(leaves) if isinstance(x, np.ndarray)
-    }
-    sizes = [-(-host.nbytes // _ALIGNMENT) * _ALIGNMENT for host in hosts.values()]
-
-    def unpacked(buffer: Tensor) -> dict[int, Tensor]:
-        parts = zip(hosts.items(), buffer.split(sizes), strict=True)
-        return {i: part[: host.nbytes].view(host.dtype).view(host.shape) for (i, host), part in parts}
-
-    buffer = torch.empty(sum(sizes), dtype=torch.uint8)
-    for i, part in unpacked(buffer).items():
-        part.copy_(hosts[i])
-    buffer = _pinned(buffer, device)
-
-    def copy() -> Any:
-        tensors = unpacked(to_device(buffer, device))
-        return tree_unflatten([tensors.get(i, leaf) for i, leaf in enumerate(leaves)], nest)
-
-    return copy
-
-
-def _pinned(tensor: Tensor, device: torch.device) -> Tensor:
-    if device.type != "cuda":
+def pinned(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """The array as a tensor, in pinned memory if it has yet to go to a CUDA device."""
+    tensor = torch.as_tensor(array)
+    if device.type != "cuda" or tensor.is_cuda:
         return tensor
     with torch.cuda.device(device):  # or a new thread would open GPU 0 to pin it
         return tensor.pin_memory()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """MPS, and CUDA's own libraries, raise a plain `RuntimeError`."""
-    is_said = any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
-    return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and is_said)
-
-
-@contextmanager
-def naming_out_of_memory(doing: str) -> Iterator[None]:
-    """For work that cannot be cut smaller."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        raise PaperkitError(
-            f"The device ran out of memory {doing}. Free some of it, choose a smaller profile, or set "
-            "PAPERKIT_DEVICE=cpu."
-        ) from None
-
-
-def in_halves(function: Callable[[np.ndarray], Result], samples: np.ndarray) -> list[Result]:
-    """`[function(samples)]`, or if memory runs out, the same of each half in turn."""
-    with naming_out_of_memory("on a single sample"):
-        try:
-            return [function(samples)]
-        except RuntimeError as error:
-            if len(samples) < 2 or not is_out_of_memory(error):
-                raise
-    return [result for half in np.array_split(samples, 2) for result in in_halves(function, half)]
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
@@ -144,8 +82,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 def compute_dtype(device: torch.device) -> torch.dtype:
     """That of the enclosing `autocast`, if any."""
-    can_mix = device.type in ("cpu", "cuda") or torch.amp.is_autocast_available(device.type)  # 2.11 cannot trace that
-    is_mixed = can_mix and torch.is_autocast_enabled(device.type)
+    is_mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if is_mixed else torch.get_default_dtype()
 
 

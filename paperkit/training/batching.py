@@ -1,31 +1,8 @@
-"""Which samples make up a step, and documents cut into blocks."""
-
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import count
-from typing import TypeVar
+"""Choosing and ordering samples, for scoring and for augmentation."""
 
 import numpy as np
 
 from paperkit.tokenizers.arrays import owners_of
-
-Item = TypeVar("Item")
-
-
-def shuffled_steps(samples: int, size: int, seed: int) -> Iterator[tuple[int, np.ndarray]]:
-    """The epoch and the samples of each step, without end. Every epoch has its own random order."""
-    for epoch in count():
-        order = np.random.default_rng([seed, epoch]).permutation(samples)
-        yield from ((epoch, step) for step in chunks(order, size))
-
-
-def prefetched(items: Iterator[list[Item]]) -> Iterator[list[Item]]:
-    """The same items, each made in a thread while the one before is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
 
 
 def chunks(samples: np.ndarray, size: int) -> list[np.ndarray]:

@@ -1,12 +1,10 @@
 """Structformer's objectives (§3.3): from one session, predict how many its player has.
 
-`session_targets` makes the labels, and `Engagement.batch` has the loss. torch is imported where it is used, since the
+`session_targets` makes the labels, and `Engagement.losses` is the loss. torch is imported where it is used, since the
 trees share the labels and run in a process without it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,29 +84,37 @@ class Engagement:
         self.sessions = sessions = Sessions(spec.data)
         self.model: Any = objective.network(spec.model, sessions.folder).to(device)
         self.targets, self.splits = session_targets(sessions, objective), session_splits(sessions, objective)
-        self.lengths = sessions.tokens.lengths.clip(max=spec.model.positions - 1)
-        self.samples = len(self.splits["fit"])
+        self.longest = spec.model.positions - 1
+        self.lengths = sessions.tokens.lengths.clip(max=self.longest)
+        self.samples, self.sample_lengths = len(self.splits["fit"]), self.lengths[self.splits["fit"]]
+        self.takes_fillers = not spec.own_classes
         if not objective.cuts and (bias := getattr(getattr(self.model, "head", None), "bias", None)) is not None:
             bias.data.fill_(float(self.targets[self.splits["fit"]].mean()))  # start at the mean, as the trees do
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
-        from torch.nn import functional as F
+        from paperkit.runtime.graphs import PackedLoss
 
         samples = self.splits["fit"][samples]
-        forward = self._forward(samples, self.objective.jitter, epoch)
-
-        def loss() -> "torch.Tensor":
-            outputs, targets = forward()
-            if self.objective.cuts:
-                return F.cross_entropy(outputs, targets, reduction="sum")
-            return F.mse_loss(outputs[:, 0], targets, reduction="sum")
-
+        categories, numbers, lengths = self._inputs(samples, self.objective.jitter, epoch)
+        loss = PackedLoss(self.losses, (categories, numbers), lengths, (self.targets[samples],), self.longest)
         return Batch(len(samples), loss)
+
+    def losses(self, categories: Any, numbers: Any, lengths: Any, targets: Any) -> "torch.Tensor":
+        """Each session's cross-entropy, or its squared error in the regression, (B,)."""
+        from torch.nn import functional as F
+
+        from paperkit.runtime.devices import to_device
+
+        outputs, targets = self._outputs(categories, numbers, lengths), to_device(targets, self.device)
+        if self.objective.cuts:
+            return F.cross_entropy(outputs, targets, reduction="none")
+        return F.mse_loss(outputs[:, 0], targets, reduction="none")
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
-        from paperkit.runtime.devices import TOKENS_ON_A_GPU, in_halves, is_accelerator
+        from paperkit.runtime.devices import TOKENS_ON_A_GPU, is_accelerator
+        from paperkit.runtime.memory import in_halves
 
         samples = fixed_subset(self.splits[split], most)
         order = self.lengths[samples].argsort(kind="stable")  # like lengths together make few, full attention groups
@@ -117,7 +123,7 @@ class Engagement:
         else:
             batches = chunks(order, _SCORED_TOGETHER)
         shard = [samples[some] for some in batches[self.group.shard] if len(some)]
-        parts = [part for some in shard for part in in_halves(lambda half: self._forward(half)()[0], some)]
+        parts = [part for some in shard for part in in_halves(lambda half: self._outputs(*self._inputs(half)), some)]
         none = torch.zeros(0, len(self.objective.cuts) + 1, device=self.device)  # a rank's shard can be empty
         found = torch.cat([none, *parts]).cpu().numpy()
         samples, outputs = self.group.gather(np.concatenate([samples[:0], *shard]), found)
@@ -133,7 +139,7 @@ class Engagement:
         tokens, lengths = self.sessions.tokens, self.lengths[samples]
         rows = spans(tokens.offsets[samples], lengths)
         if not (jitter or self.objective.shuffled):
-            return tokens["categories"][rows], tokens["numbers"][rows], lengths
+            return tokens["categories"].take(rows, axis=0), tokens["numbers"].take(rows, axis=0), lengths
         rng = np.random.default_rng([epoch, samples[0]])
         moved = rows[jittered(lengths, np.inf if self.objective.shuffled else jitter, rng)]  # the same events
         numbers = tokens["numbers"][moved]
@@ -145,25 +151,10 @@ class Engagement:
             numbers[:, _GAP] = tokens["numbers"][np.insert(later, firsts - np.arange(len(firsts)), rows[firsts]), _GAP]
         return tokens["categories"][moved], numbers, lengths
 
-    def _forward(
-        self, samples: np.ndarray, jitter: float = 0.0, epoch: int = 0
-    ) -> Callable[[], tuple["torch.Tensor", "torch.Tensor"]]:
-        """Does the host's work now. What it returns gives the outputs and the targets."""
-        from paperkit.models.mlp import MLP
-        from paperkit.models.structformer import Structformer
-        from paperkit.runtime.devices import staged
+    def _outputs(self, categories: Any, numbers: Any, lengths: Any) -> "torch.Tensor":
+        from paperkit.runtime.devices import to_device
 
-        categories, numbers, lengths = self._inputs(samples, jitter, epoch)
-        # A subclass, or a method that a cell has replaced, may not take the plan. It then makes its own.
-        takes_plan = type(self.model) in (Structformer, MLP) and "plan" in signature(self.model.forward).parameters
-        ahead = {"plan": self.model.plan(lengths)} if takes_plan else {}
-        on_device = staged((categories, numbers, self.targets[samples], ahead), self.device)
-
-        def forward() -> tuple["torch.Tensor", "torch.Tensor"]:
-            categories, numbers, targets, planned = on_device()
-            return self.model(categories, numbers, lengths, **planned).float(), targets
-
-        return forward
+        return self.model(to_device(categories, self.device), to_device(numbers, self.device), lengths).float()
 
 
 def score_outputs(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:

@@ -1,26 +1,28 @@
-"""The one training loop. `Loop.step` is the optimiser step, and `Loop.run` adds evaluation and checkpoints."""
+"""The one training loop. `Loop.train_step` is the optimiser step, and `Loop.run` adds evaluation and checkpoints."""
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, islice
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from paperkit.runtime.checkpoints import Checkpoints
-from paperkit.runtime.devices import autocast, is_accelerator, is_out_of_memory, naming_out_of_memory
+from paperkit.runtime.devices import autocast, is_accelerator
 from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
-from paperkit.training.batching import chunks, prefetched, shuffled_steps
-from paperkit.training.muon import add_muon
+from paperkit.runtime.graphs import Graphs
+from paperkit.runtime.memory import MicroBatches, naming_out_of_memory
+from paperkit.runtime.workers import prefetched
+from paperkit.training.muon import Muon
 from paperkit.training.spec import Optimisation
 from paperkit.training.task import Batch, ScoredTask, Task
 
-_STATEFUL = ("model", "optimiser", "scheduler", "plateau", "scaler")  # what a checkpoint holds of a loop
+_STATEFUL = ("model", "optimiser", "scaler")  # what a checkpoint holds of a loop
 
 
 @dataclass
@@ -50,55 +52,53 @@ class Loop:
     ) -> None:
         self.task, self.settings, self.device, self.dtype, self.group = task, settings, device, dtype, group
         model: Any = task.model
-        self.model = model
-        self.steps = steps = int(settings.steps(task.samples))
-        self.is_divisible = getattr(task, "is_divisible", True)
-        # Accumulation only saves memory, and multiplies the launches. So a GPU first tries the step as one batch.
-        self.micro_batch = settings.batch * (
-            settings.accumulation if is_accelerator(device) and self.is_divisible else 1
-        )
+        self.model, self.steps, self.steps_taken = model, int(settings.steps(task.samples)), 0
+        self.peak_rate = float(settings.rate)  # plain numbers, since a checkpoint can hold no others
+        # These two change at every step. They are tensors, so that a CUDA graph reads their latest values.
+        self.learning_rate, self.targets = torch.zeros((), device=device), torch.ones((), device=device)
 
-        # Plain numbers, since a checkpoint can hold no others. With no weight decay, AdamW is Adam.
-        learning_rate, betas, weight_decay = float(settings.rate), (0.9, float(settings.beta2)), float(settings.decay)
-        patience, lowest = int(settings.patience), float(settings.lowest_rate)
-        self.optimiser = torch.optim.AdamW(
-            model.parameters(), learning_rate, betas, weight_decay=weight_decay, fused=True
-        )
+        betas, decay = (0.9, float(settings.beta2)), float(settings.decay)  # with no weight decay, AdamW is Adam
+        self.optimiser: torch.optim.Optimizer
         if settings.optimiser == "muon" and hasattr(model, "hidden_matrices"):
-            add_muon(self.optimiser, model.hidden_matrices())
-        self.scheduler = LambdaLR(self.optimiser, lambda done: float(settings.ramp(done + 1, steps)))
-        self.plateau = ReduceLROnPlateau(self.optimiser, patience=patience, min_lr=lowest)
+            self.optimiser = Muon(model.parameters(), model.hidden_matrices(), self.learning_rate, betas, decay)
+        else:
+            self.optimiser = torch.optim.AdamW(model.parameters(), self.learning_rate, betas, 1e-8, decay, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-        vars(self.optimiser)["_opt_called"] = True  # or the scheduler warns when the scaler skips the first step
         self.scaler.scale(torch.zeros((), device=device))  # sets it up, also on a rank that gets no samples
 
-    @naming_out_of_memory("on the smallest batch that this model can take")
-    def step(self, batches: list[Batch]) -> Tensor:
-        """One optimiser step. Its mean loss stays on the device. Only Muon under fp16 waits for a GPU."""
-        targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
-        while True:
-            batches = [piece for batch in batches for piece in self._resized(batch)]
-            self.model.train().zero_grad()
-            mean = torch.zeros((), device=self.device)
-            try:
-                for batch in batches:  # gradient accumulation
-                    with autocast(self.device, self.dtype):
-                        loss = batch.loss() / (targets / self.group.world_size)  # the forward pass
-                    self.scaler.scale(loss).backward()
-                    mean += loss.detach()
-                break
-            except RuntimeError as error:
-                loss = mean  # frees the failed attempt's activations
-                if not (is_out_of_memory(error) and self._handle_oom(batches)):
-                    raise
-        self.group.average_gradients(self.model)
-        if self.settings.max_grad_norm:
+        self.memory = MicroBatches.of(task, settings, device)
+        self.graphs = Graphs(self)
+
+    def train_step(self, losses: list[Callable[[], Tensor]]) -> Tensor:
+        """Forward, loss, backward, clipping and the optimiser. Returns the mean loss, and never waits for a GPU."""
+        self.model.train().zero_grad()
+        mean = torch.zeros((), device=self.device)
+        for summed_loss in losses:  # gradient accumulation
+            with autocast(self.device, self.dtype):
+                loss = summed_loss() / self.targets  # the forward pass
+            self.scaler.scale(loss).backward()  # the scaler does nothing unless the precision is fp16
+            mean += loss.detach()
+        with naming_out_of_memory("while updating the weights"):  # from here on, the step cannot be tried again
+            self.group.average_gradients(self.model)
             self.scaler.unscale_(self.optimiser)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.max_grad_norm, foreach=True)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        self.scheduler.step()
-        return self.group.all_reduce(mean / self.group.world_size)
+            if self.settings.max_grad_norm:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.max_grad_norm, foreach=True)
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
+            return self.group.all_reduce(mean / self.group.world_size)
+
+    def step(self, batches: list[Batch]) -> Tensor:
+        """The next `train_step`, as a CUDA graph where it can be one, and tried again if memory runs out."""
+        self.steps_taken += 1
+        targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
+        self.targets.fill_(targets / self.group.world_size)
+        self.learning_rate.fill_(self.rate_at(self.steps_taken))
+        return self.memory.retrying(partial(self.graphs.run, self.train_step), batches)
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate at a step, counted from 1, with linear warm-up and cool-down."""
+        warm_up, cool_down = (max(1.0, share * self.steps) for share in (self.settings.warmup, self.settings.cooldown))
+        return float(self.peak_rate * min(1.0, step / warm_up, max(0, self.steps + 1 - step) / cool_down))
 
     def run(self, seed: int, report: Callable[[float], None], checkpoints: Checkpoints | None = None) -> dict[str, Any]:
         """Train, and leave the model at its best weights on the tune split, or at its last if there is none.
@@ -108,18 +108,15 @@ class Loop:
         settings, steps = self.settings, self.steps
         evaluated = {math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)}
         done = self._resume(state) if checkpoints and (state := checkpoints.read()) else Progress(kept_step=steps)
-        resumed = done.step
-        order = islice(shuffled_steps(self.task.samples, settings.batch * settings.accumulation, seed), resumed, steps)
-        batches = (self.micro_batches(samples, epoch) for epoch, samples in order)
-        for micro_batches in prefetched(batches) if is_accelerator(self.device) else batches:
+        resumed = self.steps_taken = done.step
+        for micro_batches in self.batches(seed, resumed, steps):
             done.step += 1
-            if self.group.world_size > 1 and self.is_divisible:  # or the ranks would share their dropout
+            if self.group.world_size > 1 and self.memory.is_divisible:  # or the ranks would share their dropout
                 torch.manual_seed(np.random.SeedSequence([seed, done.step, self.group.rank]).generate_state(1)[0])
-            learning_rate = self.optimiser.param_groups[0]["lr"]
             done.losses.append(self.step(micro_batches))
             report(done.step / steps)
             if done.step in evaluated:
-                self._evaluate(done, learning_rate)
+                self._evaluate(done)
             if done.has_diverged:
                 break
             if checkpoints and checkpoints.is_due:
@@ -127,12 +124,23 @@ class Loop:
         if done.best is not None:
             self.model.load_state_dict(done.best)
         history = {"steps": done.step, "kept_step": done.kept_step, "diverged": done.has_diverged, "curve": done.curve}
-        memory = {"recomputed": getattr(self.model, "gradient_checkpointing", False), "micro_batch": self.micro_batch}
-        return {**history, **memory, "resumed_from": resumed}
+        machine = {
+            "recomputed": self.memory.recomputes,
+            "micro_batch": self.memory.size,
+            "graphs": len(self.graphs.graphs),
+        }
+        return {**history, **machine, "resumed_from": resumed}
+
+    def batches(self, seed: int, start: int = 0, stop: int | None = None) -> Iterator[list[Batch]]:
+        """Each step's micro-batches. While a GPU takes one step, a thread gathers the next."""
+        size, lengths = self.settings.batch * self.settings.accumulation, getattr(self.task, "sample_lengths", None)
+        order = islice(shuffled_steps(self.task.samples, size, seed, lengths), start, stop)
+        batches = (self.micro_batches(samples, epoch) for epoch, samples in order)
+        return prefetched(batches) if is_accelerator(self.device) else batches
 
     def micro_batches(self, samples: np.ndarray, epoch: int) -> list[Batch]:
         """This rank's share of a step's samples, gathered on the host."""
-        return self._split(samples[self.group.shard] if self.is_divisible else samples, epoch)
+        return self.memory.split(samples[self.group.shard] if self.memory.is_divisible else samples, epoch)
 
     @naming_out_of_memory("while scoring")
     def score(self, split: str, most: int | None) -> dict[str, Any]:
@@ -141,11 +149,11 @@ class Loop:
             scores = cast(ScoredTask, self.task).score(split, most)
         return {name: score.item() if getattr(score, "ndim", None) == 0 else score for name, score in scores.items()}
 
-    def _evaluate(self, done: Progress, learning_rate: float) -> None:
+    def _evaluate(self, done: Progress) -> None:
         settings, held_out, is_last = self.settings, getattr(self.task, "held_out", ()), done.step == self.steps
         if (train_loss := self._train_loss(done)) is None:
             return
-        point: dict[str, Any] = {"step": done.step, "rate": learning_rate, "train_loss": train_loss}
+        point: dict[str, Any] = {"step": done.step, "rate": self.rate_at(done.step), "train_loss": train_loss}
         if "tune" in held_out and (is_last or (len(done.curve) + 1) % settings.tune_every == 0):
             point["tune_loss"] = self.score("tune", settings.tune_samples or settings.curve_samples)["loss"]
         if "validation" in held_out:
@@ -158,11 +166,7 @@ class Loop:
         if point.get("tune_loss", math.inf) < done.best_loss:
             done.best = {name: weight.to("cpu", copy=True) for name, weight in self.model.state_dict().items()}
             done.best_loss, done.kept_step = point["tune_loss"], done.step
-        if settings.schedule == "plateau" and not is_last and ("tune_loss" in point or "tune" not in held_out):
-            before = self.optimiser.param_groups[0]["lr"]
-            self.plateau.step(point.get("tune_loss", train_loss))
-            if (after := self.optimiser.param_groups[0]["lr"]) != before:
-                self.scheduler.base_lrs[0] *= after / before  # or the next step would undo the cut
+        self.peak_rate = plateau_rate(settings, done.curve, "tune_loss" if "tune" in held_out else "train_loss")
 
     def _train_loss(self, done: Progress) -> float | None:
         """The mean since the last evaluation. Not finite means diverged, and None that no step has counted yet.
@@ -180,40 +184,58 @@ class Loop:
             return float(done.curve[-1]["train_loss"])
         return math.nan if done.step == self.steps else None
 
-    def _split(self, samples: np.ndarray, epoch: int) -> list[Batch]:
-        return [
-            replace(self.task.batch(some, epoch), source=(some, epoch)) for some in chunks(samples, self.micro_batch)
-        ]
-
-    def _resized(self, batch: Batch) -> list[Batch]:
-        """A batch that was gathered ahead can be larger than what now fits."""
-        return self._split(*batch.source) if batch.source and len(batch.source[0]) > self.micro_batch else [batch]
-
-    def _handle_oom(self, batches: list[Batch]) -> bool:
-        """Halve the micro-batch down to `batch`, turn on gradient checkpointing, then halve on. False at the end."""
-        largest = max((len(batch.source[0]) for batch in batches if batch.source), default=1)
-        if largest <= self.settings.batch and not getattr(self.model, "gradient_checkpointing", True):
-            self.model.gradient_checkpointing = True
-        elif self.is_divisible and largest > 1:
-            self.micro_batch = -(-largest // 2)
-        else:
-            return False
-        return True
-
     def _checkpoint(self, done: Progress) -> dict[str, Any]:
         state = {name: getattr(self, name).state_dict() for name in _STATEFUL}
         random = {"cpu": torch.get_rng_state()}
         if self.device.type != "cpu":
             random[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
-        return state | {"progress": vars(done) | {"curve": json.dumps(done.curve)}, "random": random}
+        return state | {
+            "progress": vars(done) | {"curve": json.dumps(done.curve)},
+            "random": random,
+            "peak_rate": self.peak_rate,
+        }
 
     def _resume(self, state: dict[str, Any]) -> Progress:
         """A run may go on with another device or world size, which finds its own micro-batch."""
         for name in (name for name in _STATEFUL if state[name]):  # the scaler has a state only under fp16
             getattr(self, name).load_state_dict(state[name])
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.learning_rate  # loading put a copy in its place, which `step` would never fill
         torch.set_rng_state(state["random"]["cpu"])
         if self.device.type != "cpu" and self.device.type in state["random"]:
             torch.get_device_module(self.device).set_rng_state(state["random"][self.device.type], self.device)
         done = Progress(**state["progress"] | {"curve": json.loads(state["progress"]["curve"])})
+        self.steps_taken, self.peak_rate = done.step, state["peak_rate"]
         done.losses = [loss.to(self.device) for loss in done.losses]
         return done
+
+
+def shuffled_steps(
+    samples: int, size: int, seed: int, lengths: np.ndarray | None = None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The epoch and the samples of each step, without end. Every epoch has each sample once, in its own random order.
+
+    Given the samples' `lengths`, all full steps have nearly the same total length, so that they fit one shape.
+    """
+    for epoch in count():
+        rng = np.random.default_rng([seed, epoch])
+        order = rng.permutation(samples)
+        if lengths is not None:
+            full = order[: samples - samples % size].reshape(-1, size)  # a view
+            totals = lengths[full].sum(axis=1)
+            for column in [*full.T] * (1 if size > 32 else 3):  # its longest samples go to the otherwise shortest steps
+                totals -= lengths[column]
+                column[totals.argsort(kind="stable")] = column[(-lengths[column]).argsort(kind="stable")]
+                totals += lengths[column]
+            rng.shuffle(full)
+        yield from ((epoch, order[first : first + size]) for first in range(0, samples, size))
+
+
+def plateau_rate(settings: Optimisation, curve: list[dict[str, Any]], loss: str) -> float:
+    """The peak learning rate after these evaluations. The plateau schedule is that of torch's `ReduceLROnPlateau`."""
+    rate, best, waited = settings.rate, math.inf, 0
+    for point in (point for point in curve if settings.schedule == "plateau" and loss in point):
+        best, waited = (point[loss], 0) if point[loss] < best * (1 - 1e-4) else (best, waited + 1)
+        if waited > settings.patience:
+            rate, waited = min(rate, max(rate / 10, settings.lowest_rate)), 0
+    return float(rate)

@@ -1,10 +1,9 @@
-"""player2vec's objective (§3.3): masked language modelling. `mask_blocks` masks, and `MaskedLM.batch` has the loss.
+"""player2vec's objective (§3.3): masked language modelling. `mask_blocks` masks, and `MaskedLM.losses` is the loss.
 
 torch is imported where it is used, since profiles name this objective in processes that have no need of torch.
 """
 
 from dataclasses import dataclass
-from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,43 +88,40 @@ class MaskedLM:
         self.model: Any = objective.network(spec.model, self.documents.folder).to(device)
         self.block: int = spec.model.block
         self.blocks = whole_documents(self.documents, "fit").cut(self.block - 1)
-        self.samples = len(self.blocks)
+        self.samples, self.sample_lengths = len(self.blocks), self.blocks.lengths + 1
+        self.takes_fillers = not spec.own_classes
         # The paper has no tune players, and keeps the last weights.
         self.held_out = ("tune", "validation") if len(self.documents.tokens.in_split("tune")) else ("validation",)
 
     def batch(self, samples: np.ndarray, epoch: int) -> Batch:
-        from torch.nn import functional as F
-
-        from paperkit.models.longformer import Longformer
-        from paperkit.runtime.devices import staged
+        from paperkit.runtime.graphs import PackedLoss
 
         text = mask_blocks(self.documents, self.blocks[samples], self.objective.share, (self.seed, epoch + 1))
         if self.objective.jitter:
             text = jitter_events(text, self.objective.jitter, np.random.default_rng([self.seed, epoch, samples[0]]))
-        input_ids, lengths, masked, labels = self._inputs(text)
-        # A subclass, or a method that a cell has replaced, may not take the plan. It then makes its own.
-        takes_plan = type(self.model) is Longformer and "plan" in signature(self.model.loss).parameters
-        ahead = {"plan": self.model.plan(lengths, masked)} if takes_plan else {}
-        on_device = staged((input_ids, labels, ahead), self.device)
-
-        def loss() -> "torch.Tensor":
-            """The cross-entropy of the masked tokens."""
-            ids, targets, planned = on_device()
-            if hasattr(self.model, "loss"):  # the same as below, a few rows of logits at a time
-                return self.model.loss(ids, lengths, masked, targets, **planned)
-            return F.cross_entropy(self.model(ids, lengths, masked).float(), targets, reduction="sum")
-
+        ids, lengths, masked, labels = self._inputs(text)
+        loss = PackedLoss(self.losses, (ids,), lengths, (masked, labels), self.block, self.objective.share)
         return Batch(len(labels), loss)
+
+    def losses(self, ids: Any, lengths: Any, masked: Any, labels: Any) -> "torch.Tensor":
+        """The cross-entropy of each masked token, (M,)."""
+        from torch.nn import functional as F
+
+        from paperkit.runtime.devices import to_device
+
+        logits = self.model(to_device(ids, self.device), lengths, masked).float()
+        return F.cross_entropy(logits, to_device(labels, self.device), reduction="none")
 
     def score(self, split: str, most: int | None) -> dict[str, Any]:
         import torch
 
-        from paperkit.runtime.devices import TOKENS_ON_A_GPU, in_halves, is_accelerator, staged
+        from paperkit.runtime.devices import TOKENS_ON_A_GPU, is_accelerator, to_device
+        from paperkit.runtime.memory import in_halves
 
         def scored(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             text = mask_for_scoring(self.documents, passages[some], self.objective)
             input_ids, lengths, masked_rows, labels = self._inputs(text)
-            ids, targets = staged((input_ids, labels), self.device)()
+            ids, targets = to_device(input_ids, self.device), to_device(labels, self.device)
             logits = self.model(ids, lengths, masked_rows).float()
             losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
             scores = torch.stack([losses, logits.argmax(dim=1) == targets], dim=1)

@@ -11,8 +11,9 @@ from paperkit import store
 from paperkit.errors import PaperkitError
 from paperkit.runtime import distributed
 from paperkit.runtime.checkpoints import Checkpoints, save_weights
-from paperkit.runtime.devices import naming_out_of_memory, pick_device, pick_dtype, threads
+from paperkit.runtime.devices import pick_device, pick_dtype, threads
 from paperkit.runtime.distributed import SINGLE_PROCESS, ProcessGroup
+from paperkit.runtime.memory import naming_out_of_memory
 from paperkit.training.loop import Loop
 from paperkit.training.spec import RunSpec
 from paperkit.training.task import ScoredTask

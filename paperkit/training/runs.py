@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 from paperkit import store
 from paperkit.errors import PaperkitError
+from paperkit.runtime.scheduling import cost, run_queues
 from paperkit.runtime.workers import Report, has_rank0, progress_bar, run_in_turn, send_to_rank0
-from paperkit.training.scheduling import cost, run_queues
 from paperkit.training.spec import RunSpec
 
 _PREDICTIONS = {"fit": "fit_predictions.safetensors", "validation": "predictions.safetensors"}
@@ -51,12 +51,14 @@ class Run:
         shape, objective = self.spec.model, self.spec.objective
         if not self.spec.is_network and not hasattr(shape, "load"):
             raise PaperkitError(f"Give {type(shape).__name__} a method load(folder) that opens what its fit saves.")
-        if not self.spec.is_network or (self.spec.has_own_format and hasattr(objective, "network")):
+        if not self.spec.is_network:
             return shape.load(self.folder)
         from paperkit.runtime.checkpoints import load_weights
         from paperkit.runtime.devices import pick_device
         from paperkit.training.networks import WEIGHTS, build_task
 
+        if self.spec.has_own_format and hasattr(objective, "network"):
+            return shape.load(self.folder).to(pick_device())
         # An inherited `network` does not count beside a new `task`, which may build another model.
         latest = next(vars(kind) for kind in type(objective).__mro__ if vars(kind).keys() & {"network", "task"})
         if "network" in latest:  # from the run's own folder, so the tokens may be gone

@@ -77,11 +77,6 @@ class Optimisation:
             return self
         return replace(self, tune_every=max(1, min(samples, self.tune_samples) // self.curve_samples))
 
-    def ramp(self, step: int, steps: int) -> float:
-        """The factor of warm-up and cool-down on the learning rate at a step, counted from 1."""
-        left = max(0, steps + 1 - step)
-        return min(1.0, step / max(1.0, self.warmup * steps), left / max(1.0, self.cooldown * steps))
-
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:

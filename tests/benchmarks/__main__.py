@@ -13,7 +13,6 @@ from paperkit.errors import listing
 from tests.benchmarks import logs
 from tests.benchmarks.cases import CASES
 from tests.benchmarks.daily import daily
-from tests.benchmarks.launches import launches
 from tests.benchmarks.plot import plot
 from tests.benchmarks.saving import save
 from tests.benchmarks.scale import SCALES, scale
@@ -31,7 +30,7 @@ COLUMNS = (
 def main(only):
     wanted = only.replace(",", " ").split()
     suites = SUITES | {"sparse": sparse}
-    whole = [*suites, *SCALES, "launches", "daily"]
+    whole = [*suites, *SCALES, "daily"]
     if unknown := [word for word in wanted if not any(name.startswith(word) for name in CASES) and word not in whole]:
         print(f"No benchmark starts with {listing(unknown)}. Choose from {listing([*CASES, *whole])}.", file=sys.stderr)
         return 2
@@ -46,8 +45,6 @@ def main(only):
         scale(folder, SCALES[name])
     if "daily" in wanted:
         daily(folder)
-    if "launches" in wanted and not launches(folder):
-        return 2
     if wanted and not (wanted := [word for word in wanted if word not in whole]):
         return 0
     setting, peak = in_own_process(machine)

@@ -43,7 +43,7 @@ def masked_lm(contender, precision, size, blocks, tokens=None, **changes):
     step = _stepper(contender, model, player2vec.PAPER.optimisation, precision)
 
     def ours(ids, masked, truth):
-        return model.loss(ids, lengths, masked, truth) / len(masked)
+        return F.cross_entropy(model(ids, lengths, masked).float(), truth)
 
     def stock(ids, masked, truth):
         return plain.loss(model, ids, lengths, torch.as_tensor(masked, device=ids.device), truth)
@@ -127,6 +127,10 @@ def _stepper(contender, model, settings, precision):
     if contender == "ours":
         loop = Loop(SimpleNamespace(model=model, samples=10**6), settings, device, dtype)
         return lambda losses: loop.step([Batch(1, loss) for loss in losses]).item()
+    return textbook_step(model, settings, device, dtype)
+
+
+def textbook_step(model, settings, device, dtype):
     optimiser = torch.optim.AdamW(model.train().parameters(), settings.rate, weight_decay=settings.decay)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
 

@@ -1,23 +1,19 @@
 import pytest
 
-from paperkit.models import kernels, longformer, structformer
-from paperkit.runtime import devices
+from paperkit.runtime import attention, devices
+from paperkit.runtime.memory import checkpointed, wrapping
 
 ROUTES = {
+    "a CPU's": [],
     "a GPU's": [(devices, "_HOST", None)],
-    "a GPU's, with many blocks": [(devices, "_HOST", None), (longformer, "_MOST_PADDED", 0)],
-    "many chunks": [(kernels, "_CACHED_ELEMENTS", 256)],
-    "recomputed scores": [(longformer, "_MOST_SCORES_KEPT", 0)],
-    "recomputed layers": [
-        (longformer.Longformer, "gradient_checkpointing", True),
-        (structformer.Structformer, "gradient_checkpointing", True),
-    ],
+    "a CPU's, in many pieces": [(attention, "_CACHED_SCORES", 256)],
 }
-ROUTES["a GPU's, with recomputed layers"] = ROUTES["a GPU's"] + ROUTES["recomputed layers"]
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=[(name, how) for name in ROUTES for how in ("kept", "recomputed")], ids=", ".join)
 def route(request, monkeypatch):
-    """Sends a small model on a CPU down a path that is meant for large ones, or for a GPU."""
-    for change in ROUTES[request.param]:
+    """Inside `with route(model)`, a small model on a CPU takes a path that is meant for large ones, or for a GPU."""
+    name, how = request.param
+    for change in ROUTES[name]:
         monkeypatch.setattr(*change)
+    return lambda model: wrapping([*model.layers] * (how == "recomputed"), checkpointed)

@@ -2,38 +2,10 @@ import pytest
 import torch
 
 from paperkit.models.configs import Features, LongformerShape, StructformerShape
-from paperkit.models.kernels import dropout
 from paperkit.models.longformer import Longformer
 from paperkit.models.structformer import Structformer
 from tests.reference import longformer as plain
 from tests.reference.structformer import PaddedStructformer
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_elements_are_dropped_independently_at_the_rate(rate):
-    torch.manual_seed(0)
-    masks = torch.stack([dropout(torch.ones(8, 8), rate).flatten() for _ in range(4000)])
-    assert masks.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
-    assert (masks == 0).float().mean(0).tolist() == pytest.approx([rate] * 64, abs=0.035)
-    with_the_next_call = torch.cat([masks[:-1], masks[1:]], dim=1)
-    assert (with_the_next_call.T.corrcoef() - torch.eye(128)).abs().max() < 0.08
-
-
-def test_torchs_seed_decides_the_mask_and_the_gradient_follows_it():
-    x = torch.ones(1000, requires_grad=True)
-    torch.manual_seed(0)
-    first, second = dropout(x, 0.1), dropout(x, 0.1)
-    torch.manual_seed(0)
-    assert torch.equal(dropout(x, 0.1), first)
-    assert not torch.equal(first, second)
-    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
-
-
-def test_no_mask_is_a_shifted_copy_of_another():
-    torch.manual_seed(0)
-    first, second = (dropout(torch.ones(2**22), 0.5) - 1 for _ in range(2))
-    at_each_shift = torch.fft.irfft(torch.fft.rfft(first) * torch.fft.rfft(second).conj()) / len(first)
-    assert at_each_shift.abs().max() < 0.01
 
 
 def assert_same_noise(ours, theirs):

@@ -72,11 +72,12 @@ def test_the_loss_is_the_stock_models_on_every_route(route):
     masked = np.setdiff1d(np.arange(0, len(ids), 3), offsets_of(lengths))
     truth = torch.randint(30, (len(masked),))
     theirs = plain.loss(model, ids, lengths, torch.as_tensor(masked), truth)
-    assert_same_outputs_and_gradients(model, model.loss(ids, lengths, masked, truth) / len(masked), theirs)
+    with route(model):
+        assert_same_outputs_and_gradients(model, F.cross_entropy(model(ids, lengths, masked), truth), theirs)
 
 
-def test_a_batch_with_nothing_masked_has_no_loss():
-    assert build().loss(*blocks([5]), np.zeros(0, int), torch.zeros(0, dtype=torch.long)) == 0
+def test_a_batch_with_nothing_masked_has_no_logits():
+    assert build()(*blocks([5]), np.zeros(0, int)).shape == (0, 30)
 
 
 def test_weights_load_into_the_stock_model_and_back(tmp_path):

@@ -46,7 +46,8 @@ def test_the_transformer_matches_stock_layers_on_a_padded_batch(host, lengths, l
 def test_the_transformer_matches_on_every_route(route):
     model, batch = case(TRANSFORMER, [70, 3, 41, 40, 9])
     stock = PaddedStructformer(model, TRANSFORMER)
-    assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
+    with route(model):
+        assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
 
 
 @given(LENGTHS)

@@ -1,13 +1,11 @@
-"""Choosing a device, with stand-ins for the cards, and copying to it."""
+"""Choosing a device, with stand-ins for the cards."""
 
 import os
 from datetime import timedelta
 from unittest.mock import Mock, patch
 
-import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
 
 from paperkit import PaperkitError
 from paperkit.runtime import devices, distributed
@@ -68,12 +66,3 @@ def test_nccl_gets_a_short_timeout_and_only_the_gpus_tensors(card, monkeypatch):
     assert {call.args for call in torch.cuda.set_device.call_args_list} == {(1,)}
     assert dist.new_group.call_args.kwargs == {"backend": "nccl", "timeout": timedelta(minutes=10)}
     assert [call.kwargs["group"] for call in dist.all_reduce.call_args_list] == [dist.new_group(), None]
-
-
-def test_one_buffer_carries_arrays_of_any_type_and_layout(monkeypatch):
-    monkeypatch.setattr(devices, "_HOST", None)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    frozen = np.broadcast_to(np.float32(1.5), (2, 3))
-    nest = (np.array([True, False, True]), {"odd": np.arange(15).reshape(3, 5).T}, [frozen, np.zeros((4, 0)), None, 7])
-    expected = tree_map_only(np.ndarray, lambda array: torch.tensor(array, device=device), nest)
-    torch.testing.assert_close(devices.staged(nest, device)(), expected, atol=0, rtol=0)

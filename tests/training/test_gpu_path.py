@@ -5,24 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from paperkit import PaperkitError
 from paperkit.analysis.embeddings import pool
-from paperkit.models.attention import PackedSequences
-from paperkit.models.kernels import Linears, round_up
 from paperkit.runtime import devices
 from paperkit.runtime.distributed import ProcessGroup
-from paperkit.training.batching import prefetched
+from paperkit.runtime.memory import checkpointed, wrapping
+from paperkit.runtime.workers import prefetched
 from paperkit.training.loop import Loop
 from paperkit.training.networks import build_task
+from tests.cuda import CPU, CUDA, DEVICES, needs_cuda
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 TRANSFORMERS = ["player2vec-medium", "Structformer-Small"]
 MODELS = [*TRANSFORMERS, "MLP-Small"]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no CUDA device")
-DEVICES = [CPU, pytest.param(CUDA, marks=needs_cuda)]
 
 
 def loop_of(spec, device, dtype=torch.float32):
@@ -63,39 +58,6 @@ def test_the_gpus_route_takes_a_step_as_one_batch_with_the_cpus_result(spec_of, 
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_step_makes_one_copy_to_the_device(spec_of, model):
-    copies = []
-
-    class Copies(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            result = operator(*args, **kwargs or {})
-            on_host = [x for x in tree_leaves(args) if torch.is_tensor(x) and x.device == CPU and x.ndim]
-            copies.extend(on_host if any(torch.is_tensor(x) and x.is_meta for x in tree_leaves(result)) else [])
-            return result
-
-    batch = build_task(spec_of(model), torch.device("meta")).batch(np.arange(8), 0)
-    with Copies():
-        batch.loss().backward()
-    assert [copy.dtype for copy in copies] == [torch.uint8]
-
-
-def test_batches_share_a_handful_of_shapes():
-    rng, meta = np.random.default_rng(0), torch.device("meta")
-    lengths = (rng.geometric(1 / 35, 128).clip(max=511) + 1 for _ in range(390))
-    assert len({PackedSequences.plan(some, meta).first_of_row.shape for some in lengths}) <= 6
-    assert len({round_up(tokens, meta) for tokens in range(20_000, 50_000, 7)}) <= 8
-
-
-def test_a_layer_traces_as_one_graph(spec_of, gpu_route):
-    model, lengths = build_task(spec_of("player2vec-medium"), CPU).model, np.array([40, 9])
-    plan, layer = devices.staged(model.plan(lengths), CPU)(), model.stock.longformer.encoder.layer[0]
-    x = torch.randn(len(plan.positions), model.config.hidden_size, requires_grad=True)
-    inputs = (layer, x, Linears((), CPU), plan.windows[4].with_bias(True), plan.groups.with_bias(), None)
-    compiled = torch.compile(model._layer, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(*inputs), model._layer(*inputs))
-
-
-@pytest.mark.parametrize("model", MODELS)
 def test_no_value_is_read_back_in_a_forward_and_backward_pass(spec_of, model):
     # The meta device has shapes and no values, so reading one, or taking a shape from one, fails.
     task = build_task(spec_of(model), torch.device("meta"))
@@ -105,7 +67,9 @@ def test_no_value_is_read_back_in_a_forward_and_backward_pass(spec_of, model):
 
 @needs_cuda
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("precision", "optimiser"), [("fp32", "muon"), ("bf16", "muon"), ("fp16", "adamw")])
+@pytest.mark.parametrize(
+    ("precision", "optimiser"), [("fp32", "muon"), ("bf16", "muon"), ("fp16", "adamw"), ("fp16", "muon")]
+)
 def test_a_whole_step_never_waits_for_cuda(spec_of, model, precision, optimiser):
     loop = loop_of(spec_of(model, optimiser=optimiser), CUDA, native(precision))
     step(loop)  # the first one sets up the optimiser and the scaler
@@ -150,13 +114,13 @@ def test_running_out_of_memory_turns_on_recomputation_with_the_same_result(spec_
     before = random_state.get_rng_state()
 
     def too_large():
-        if not loop.task.model.gradient_checkpointing:
+        if not loop.memory.recomputes:
             random_state.set_rng_state(before)
             raise torch.OutOfMemoryError
         return second.loss()
 
     loss = loop.step([first, replace(second, loss=too_large)])
-    assert loop.task.model.gradient_checkpointing
+    assert loop.memory.recomputes
     torch.testing.assert_close((loss, gradients(loop)), expected)
 
 
@@ -185,13 +149,13 @@ def test_running_out_again_shrinks_the_micro_batch_and_keeps_the_step(spec_of, m
     gathered_ahead = loop.micro_batches(np.arange(8), 0)
     torch.testing.assert_close(step(loop), step(loop_of(spec, device)), atol=1e-4, rtol=1e-3)
     loop.step(gathered_ahead)
-    assert loop.micro_batch == 2
+    assert loop.memory.size == 2
 
 
 def test_a_gpu_gives_up_its_one_batch_before_it_recomputes(spec_of, gpu_route):
     loop = limit_memory(loop_of(spec_of("player2vec-medium", batch=2, accumulation=4), CPU), most=2)
     step(loop)
-    assert (loop.micro_batch, loop.model.gradient_checkpointing) == (2, False)
+    assert (loop.memory.size, loop.memory.recomputes) == (2, False)
 
 
 OUT_OF_MEMORY = [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory"), RuntimeError("_ALLOC_FAILED")]
@@ -274,8 +238,11 @@ def test_a_sample_that_never_fits_is_a_clear_error(spec_of):
 @pytest.mark.parametrize("model", TRANSFORMERS)
 def test_recomputation_keeps_far_fewer_activations(spec_of, model):
     task, kept = build_task(spec_of(model), CPU), {False: [], True: []}
-    for task.model.gradient_checkpointing, sizes in kept.items():
-        with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.numel()), lambda _: None):
+    for recomputes, sizes in kept.items():
+        saving = torch.autograd.graph.saved_tensors_hooks(
+            lambda x, sizes=sizes: sizes.append(x.numel()), lambda _: None
+        )
+        with saving, wrapping([*task.model.layers] * recomputes, checkpointed):
             task.batch(np.arange(8), 0).loss()
     assert sum(kept[True]) < sum(kept[False]) / 2
 

@@ -9,9 +9,8 @@ import torch
 from paperkit import PaperkitError
 from paperkit.runtime.devices import pick_device, pick_dtype
 from paperkit.tokenizers.arrays import offsets_of, owners_of, spans
-from paperkit.training.batching import shuffled_steps
-from paperkit.training.loop import Loop
-from paperkit.training.muon import add_muon
+from paperkit.training.loop import Loop, shuffled_steps
+from paperkit.training.muon import Muon
 from paperkit.training.networks import build_task
 from paperkit.training.task import Batch
 
@@ -149,11 +148,10 @@ def test_muon_moves_matrices_as_torchs_does_and_the_rest_as_adamw():
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((8, 24), (24, 8), (8, 8), (5,))]
     theirs, settings = deepcopy(ours), {"lr": 0.1, "weight_decay": 0.1}
     optimisers = (
-        torch.optim.AdamW(ours, **settings),
+        Muon(ours, ours[:3], torch.tensor(0.1), (0.9, 0.999), 0.1),
         torch.optim.Muon(theirs[:3], momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw", **settings),
         torch.optim.AdamW(theirs[3:], **settings),
     )
-    add_muon(optimisers[0], ours[:3])
     for _ in range(3):
         for own, other in zip(ours, theirs, strict=True):
             own.grad = torch.randn_like(own)
@@ -185,9 +183,9 @@ def test_muon_trains_a_kernel_as_the_matrix_of_its_outputs_and_refuses_a_vector(
     start, gradient = torch.randn(2, 4, 3, 5)
     kernel, matrix = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.flatten(1).clone())
     kernel.grad, matrix.grad = gradient, gradient.flatten(1)
-    add_muon(optimiser := torch.optim.AdamW([kernel, matrix], lr=0.1), [kernel, matrix])
-    optimiser.step()
+    settings = (torch.tensor(0.1), (0.9, 0.999), 0.01)
+    Muon([kernel, matrix], [kernel, matrix], *settings).step()
     torch.testing.assert_close(kernel.flatten(1), matrix)
     assert not torch.allclose(kernel, start, atol=0.01)
     with pytest.raises(PaperkitError, match="hidden_matrices"):
-        add_muon(optimiser, [torch.nn.Parameter(torch.ones(3))])
+        Muon([], [torch.nn.Parameter(torch.ones(3))], *settings)

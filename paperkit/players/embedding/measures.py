@@ -2,10 +2,12 @@
 
 import calendar
 from collections.abc import Iterator
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
+from paperkit.events.moments import format_duration
 from paperkit.players.embedding.habits import by_event, by_player, opens_day, value_counts
 from paperkit.players.embedding.histories import DAY, HOUR, HistoryTokenizer, number_of, timing_of, weekday_of
 from paperkit.tokenizers.arrays import TokenArrays, owners_of
@@ -15,7 +17,6 @@ ACTIVITY = (EVENTS, "number of sessions", "active days", "days from first to las
 COUNT = "count of "
 _MOST_TYPES, _MOST_VALUES, _MOST_LAST, _MOST_CONTEXTS, _MOST_CROSSED = 100, 200, 40, 12, 6
 _DAY_PARTS = ("0 to 6", "6 to 12", "12 to 18", "18 to 24")
-_UNITS = {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
 _DURATIONS = {  # by how a measure's name ends
     **dict.fromkeys((RECENCY, TENURE, ACTIVITY[3], "age of events in days"), DAY),
     "hours between sessions": HOUR,
@@ -60,9 +61,7 @@ def format_measure(name: str, value: float) -> str:
     if name.startswith("hour (UTC) of the "):
         return "{:02}:{:02}".format(*divmod(int(60 * value), 60))
     if seconds := next((value * unit for ending, unit in _DURATIONS.items() if name.endswith(ending)), 0):
-        unit = next((unit for unit, length in _UNITS.items() if seconds >= length), "second")
-        count = format_number(seconds / _UNITS[unit], 2)
-        return f"{count} {unit}{'s' * (count != '1')}"
+        return format_duration(timedelta(seconds=float(seconds)), digits=2)
     return format_number(value)
 
 

@@ -1,5 +1,7 @@
 """Which runs go side by side, which have a device to themselves, and which all GPUs share (docs/long-runs.md)."""
 
+from __future__ import annotations
+
 import gc
 import os
 from collections.abc import Callable
@@ -8,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from paperkit.models.configs import LongformerShape, MLPShape, StructformerShape
 from paperkit.runtime.workers import Job, Report, Show, cores, most_workers, run_in_turn, run_in_workers
-from paperkit.training.spec import RunSpec
 
 if TYPE_CHECKING:
     import torch
+
+    from paperkit.training.spec import RunSpec
 
 _LARGE = 4e6  # layers × width². Of the papers' networks only player2vec-large has more
 _MOST_TO_A_GPU, _BYTES_EACH = 4, 6 * 2**30
@@ -44,8 +46,8 @@ def queues(specs: list[RunSpec]) -> list[Queue]:
 
 
 def fills_a_device(spec: RunSpec) -> bool:
-    """A small network leaves a GPU waiting for its launches, which are as many for a part of the batch as for all."""
-    if not (_is_on_cuda() and isinstance(spec.model, LongformerShape | StructformerShape | MLPShape)):
+    """A small network of the papers leaves a GPU idle while it starts, compiles and is scored, so several share one."""
+    if not (_is_on_cuda() and type(spec.model).__module__ == "paperkit.models.configs"):
         return True
     return bool(getattr(spec.model, "layers", 0) * spec.model.width**2 >= _LARGE)
 
@@ -81,7 +83,7 @@ def run_queues(specs: list[RunSpec], job: Callable[[RunSpec, Report], None], sho
 
 
 def _workers_to_a_gpu() -> int:
-    """Each needs a core to launch its kernels."""
+    """Each worker needs a core to gather its batches."""
     return max(1, min(_MOST_TO_A_GPU, _own_cores(), _free_bytes() // _BYTES_EACH))
 
 
@@ -91,7 +93,7 @@ def _own_cores() -> int:
 
 
 def _within(most_bytes: float, job: Job, report: Report) -> None:
-    """Or the first worker would cache what the others need. A tenth is left for its CUDA context."""
+    """Cap this worker's GPU memory, so that its allocator's cache leaves room for the others and for its context."""
     import torch
 
     total = torch.cuda.get_device_properties(_device().index).total_memory
@@ -111,7 +113,7 @@ def _is_on_cuda() -> bool:
     return bool(_device().type == "cuda")
 
 
-def _device() -> "torch.device":
+def _device() -> torch.device:
     from paperkit.runtime.devices import pick_device  # the trees' workers import this module, and must not have torch
 
     return pick_device()

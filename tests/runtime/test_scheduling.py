@@ -1,6 +1,7 @@
 """Queues on a stand-in for a GPU, and the estimate's arithmetic on a stand-in for the clock."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,8 +10,9 @@ import torch
 from paperkit import store
 from paperkit.commands.estimate import estimate
 from paperkit.papers.profiles import GPU
+from paperkit.runtime import scheduling, timing
 from paperkit.study import Study
-from paperkit.training import scheduling, timing
+from paperkit.training.estimate import run_seconds
 from paperkit.training.loop import Loop
 from paperkit.training.runs import train_one
 from tests.processes import finish
@@ -77,12 +79,13 @@ def test_the_estimate_of_a_run_is_its_steps_and_its_evaluations(spec_of, monkeyp
         clock.now += seconds_a_target * len(scores["samples"])
         return scores
 
-    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    for module in ("runtime.timing", "training.estimate"):
+        monkeypatch.setattr(f"paperkit.{module}.time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(Loop, "step", step)
     monkeypatch.setattr(Loop, "score", timed_score)
     spec = spec_of(model, seed=92, most_steps=20, curve_samples=16, tune_samples=16)
     spec = replace(spec, objective=replace(spec.objective, scored=40))
-    (expected,), started = timing.time_runs([spec], scale=1), clock.now
+    (expected,), started = timing.time_runs([spec], partial(run_seconds, 1)), clock.now
     train_one(spec, lambda share: None)
     assert expected == pytest.approx(clock.now - started, rel=0.2)
 

@@ -1,0 +1,126 @@
+"""What happens when a device runs out of memory: smaller batches, gradient checkpointing, and at last a clear error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from paperkit.errors import PaperkitError
+from paperkit.runtime.devices import is_accelerator
+
+if TYPE_CHECKING:
+    from paperkit.training.spec import Optimisation
+    from paperkit.training.task import Batch, Task
+
+Result = TypeVar("Result")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS, and CUDA's own libraries, raise a plain `RuntimeError`."""
+    is_said = any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+    return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and is_said)
+
+
+@contextmanager
+def naming_out_of_memory(doing: str) -> Iterator[None]:
+    """For work that cannot be cut smaller."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise PaperkitError(
+            f"The device ran out of memory {doing}. Free some of it, choose a smaller profile, or set "
+            "PAPERKIT_DEVICE=cpu."
+        ) from None
+
+
+def in_halves(function: Callable[[np.ndarray], Result], samples: np.ndarray) -> list[Result]:
+    """`[function(samples)]`, or if memory runs out, the same of each half in turn."""
+    with naming_out_of_memory("on a single sample"):
+        try:
+            return [function(samples)]
+        except RuntimeError as error:
+            if len(samples) < 2 or not is_out_of_memory(error):
+                raise
+    return [result for half in np.array_split(samples, 2) for result in in_halves(function, half)]
+
+
+def layers_of(model: nn.Module) -> list[nn.Module]:
+    layers = getattr(model, "layers", ())
+    return (
+        [layer for layer in layers if isinstance(layer, nn.Module)] if isinstance(layers, tuple | nn.ModuleList) else []
+    )
+
+
+@contextmanager
+def wrapping(layers: list[nn.Module], wrapper: Callable[..., Tensor]) -> Iterator[None]:
+    """Inside the block, a layer runs as `wrapper(layer, *inputs)`. One with a `forward` of its own is left alone."""
+    wrapped: list[Any] = [layer for layer in layers if "forward" not in vars(layer)]
+    for layer in wrapped:
+        layer.forward = partial(wrapper, layer)
+    try:
+        yield
+    finally:
+        for layer in set(wrapped):
+            del layer.forward
+
+
+def checkpointed(layer: nn.Module, *inputs: Any, **options: Any) -> Tensor:
+    """Gradient checkpointing: keep none of the layer's activations, and run it again in the backward pass."""
+    return checkpoint(partial(type(layer).forward, layer, **options), *inputs, use_reentrant=False)
+
+
+@dataclass
+class MicroBatches:
+    """Cuts a step's samples into micro-batches, and makes those smaller when memory runs out."""
+
+    task: "Task"
+    size: int
+    preferred: int  # below this size, gradient checkpointing is tried before another cut
+    is_divisible: bool
+    recomputes: bool = False  # whether gradient checkpointing is on
+
+    @classmethod
+    def of(cls, task: "Task", settings: "Optimisation", device: torch.device) -> "MicroBatches":
+        """Accumulation only saves memory, and multiplies the launches. So a GPU first tries a step as one batch."""
+        is_divisible = getattr(task, "is_divisible", True)
+        size = settings.batch * (settings.accumulation if is_accelerator(device) and is_divisible else 1)
+        return cls(task, size, settings.batch, is_divisible)
+
+    def split(self, samples: np.ndarray, epoch: int) -> list["Batch"]:
+        parts = (samples[first : first + self.size] for first in range(0, len(samples), self.size))
+        return [replace(self.task.batch(some, epoch), source=(some, epoch)) for some in parts]
+
+    @naming_out_of_memory("on the smallest batch that this model can take")
+    def retrying(self, step: Callable[[list[Callable[[], Tensor]]], Tensor], batches: list["Batch"]) -> Tensor:
+        """`step` of the batches' losses. If memory runs out, the same samples are tried in a way that needs less."""
+        while True:
+            batches = [piece for batch in batches for piece in self._resized(batch)]
+            try:
+                with wrapping(layers_of(self.task.model) * self.recomputes, checkpointed):
+                    return step([batch.loss for batch in batches])
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self._shrink(batches)):
+                    raise
+
+    def _resized(self, batch: "Batch") -> list["Batch"]:
+        """A batch that was gathered ahead can be larger than what now fits."""
+        return self.split(*batch.source) if batch.source and len(batch.source[0]) > self.size else [batch]
+
+    def _shrink(self, batches: list["Batch"]) -> bool:
+        """Halve the size down to `preferred`, turn on gradient checkpointing, then halve on. False at the end."""
+        largest = max((len(batch.source[0]) for batch in batches if batch.source), default=1)
+        if largest <= self.preferred and not self.recomputes and layers_of(self.task.model):
+            self.recomputes = True
+        elif self.is_divisible and largest > 1:
+            self.size = -(-largest // 2)
+        else:
+            return False
+        return True
