@@ -27,6 +27,7 @@
 # %%
 import os
 from copy import deepcopy
+from inspect import getsource
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -39,6 +40,7 @@ from torch.nn import functional as F
 from paperkit.analysis.baselines import token_baselines
 from paperkit.analysis.metrics import curves, final_metrics, has_collapsed, late_gain, model_sizes, over_seeds
 from paperkit.errors import counted, require
+from paperkit.models.attention import attention_mask, dense_attention
 from paperkit.models.configs import LongformerShape
 from paperkit.report.theme import shorten
 from paperkit.study import Study
@@ -400,6 +402,19 @@ def attention_weights(depth):
 
 
 first, last = attention_weights(0), attention_weights(len(layers) - 1)
+
+# %% [markdown]
+# The package states that equation once, with a dense mask. Its models call `attend`, which skips the masked pairs, and
+# its tests hold `attend` to this function. Here it gives what our own weights give.
+
+# %%
+print(getsource(dense_attention))
+heads = layers[0].attention.self
+q, k, v = (f(states[0][0]).detach() for f in (heads.query, heads.key, heads.value))  # (T, D) each
+mask = attention_mask(np.array([len(text)]), windows[0], trained.global_attention)  # (T, T)
+ours = (first @ v.view(len(v), heads.num_heads, -1).transpose(0, 1)).transpose(0, 1).flatten(1)
+theirs = dense_attention(q, k, v, mask, heads.num_heads)
+torch.testing.assert_close(ours[1:], theirs[1:], atol=1e-3, rtol=1e-3, equal_nan=True)
 
 # %% [markdown]
 # Each row below shows where one token looks, and the grey line marks the token itself. A stripe beside that line is a

@@ -112,7 +112,8 @@ def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, A
         is_method = isinstance(owner, type) and isinstance(value, FunctionType)
         is_private = held is not owner and name.startswith("_") and name.islower()
         if is_method or not (is_private and (name.startswith("__") or not callable(value))):
-            yield f"{prefix}{name}", value
+            is_hooked = is_method and "hooked" in vars(value)  # torch wraps an optimiser's step when one is first made
+            yield f"{prefix}{name}", value.__wrapped__ if is_hooked else value
             if isinstance(value, dict | list | set) or (isinstance(value, type) and value.__module__ == module):
                 yield from _members(value, module, f"{prefix}{name}.") if prefix.count(".") < 2 else ()
 

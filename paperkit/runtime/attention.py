@@ -49,6 +49,9 @@ def attend_from_cls(
 ) -> Tensor:
     """`context`, with each [CLS]'s row replaced by its attention to its whole sample, by these projections of x."""
     (query, key, value), samples, (_, D) = projections, layout.samples, x.shape
+    is_cls = take(samples.positions, layout.rows)[:, None] == 0
+    if not is_accelerator(x.device) and not is_cls.any():  # as in training, where only masked rows are wanted last
+        return context
     q = query(take(x, samples.firsts)).unflatten(1, (heads, -1))  # (B, H, d)
     if len(q) * heads > 2 * D:
         k, v = (projection(x).unflatten(1, (heads, -1)) for projection in (key, value))
@@ -63,7 +66,6 @@ def attend_from_cls(
         found = (found + weights.sum(2, keepdim=True) * value.bias.view(heads, -1)).flatten(1)
     if layout.rows is None:
         return context.index_copy(0, samples.firsts, found.to(context.dtype))
-    is_cls = take(samples.positions, layout.rows)[:, None] == 0
     return torch.where(is_cls, take(found, take(samples.owners, layout.rows)).to(context.dtype), context)
 
 

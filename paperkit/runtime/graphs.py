@@ -4,8 +4,10 @@ Filler samples bring a batch up to the fixed shape. To a model they are ordinary
 """
 
 import math
+import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from paperkit.training.loop import Loop
 
 Step = Callable[[list[Callable[[], Tensor]]], Tensor]  # takes each micro-batch's loss, and returns their mean
-_MARGIN, _GROWTH = 1.02, 1.25  # the first shape's rows over a mean step's, and each further shape's over the last
+_MARGIN, _GROWTH = 1.01, 1.25  # the first shape's rows over a mean step's, and each further shape's over the last
 _WARM_UP = 2  # eager steps of a shape before its capture. They compile it, and make the optimiser's state
 _WORTH_COMPILING = 2**24  # rows in a whole run. Compiling takes about as long as the steps of a shorter one
 
@@ -85,9 +87,10 @@ class Graphs:
         # A CPU gains from a fixed shape only in bf16, for which it compiles a kernel a shape.
         gains = is_accelerator(self.device) or loop.dtype == torch.bfloat16
         self.is_on = gains and getattr(task, "takes_fillers", False)
+        steps_an_epoch = math.ceil(task.samples / loop.memory.size)
         self.samples = math.ceil(min(loop.memory.size, task.samples) / world_size)  # in a step
-        self.mean_rows = self.samples * float(task.sample_lengths.mean()) if self.is_on else 0.0
-        self.compiles = self.device.type == "cuda" and loop.steps * self.mean_rows >= _WORTH_COMPILING
+        self.mean_rows = task.sample_lengths.sum() / steps_an_epoch / world_size if self.is_on else 0.0
+        self.compiles = self.device.type == "cuda" and bool(loop.steps * self.mean_rows >= _WORTH_COMPILING)
         captures = self.is_on and self.device.type == "cuda" and world_size == 1  # ranks also talk through the host
         self.stream = torch.cuda.Stream(self.device) if captures else None  # a capture needs one of its own
         self.tensors: dict[Shape, list[Tensor]] = {}
@@ -106,7 +109,10 @@ class Graphs:
         except PaperkitError:  # the weights may have changed, so the step cannot be taken again
             raise
         except Exception as error:
-            self._fall_back(error)
+            self.scaler.update(self.scaler.get_scale())  # forgets a step that got halfway
+            if not (self.graphs and is_out_of_memory(error)):  # or the other shapes' graphs held what this one needs
+                self._fall_back(error)
+            self.graphs.clear()
         return self.run(step, losses)
 
     def _load(self, loss: PackedLoss, shape: Shape) -> list[Tensor]:
@@ -142,22 +148,17 @@ class Graphs:
     def _capture(self, step: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
         """All shapes share one memory pool. That is safe, since a step leaves nothing in it for the next."""
         graph, pool = torch.cuda.CUDAGraph(), next((graph.pool() for graph, _ in self.graphs.values()), None)
-        for group in self.optimiser.param_groups:  # only now, since torch warns of each such step outside a capture
-            group["capturable"] = True
+        capturing = torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local")
         try:
-            with torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local"):
+            with capturing, _capturable(self.optimiser):
                 return graph, step()
         except PaperkitError as error:  # nothing has run, so the step can be taken again
-            raise RuntimeError(error) from None
-        finally:
-            for group in self.optimiser.param_groups:
-                group["capturable"] = False
+            raise RuntimeError(error.__context__ or error) from None
 
     def _fall_back(self, error: Exception) -> None:
         """Give up the compiler if that failed, and otherwise graphs and fixed shapes. Lack of memory is passed on."""
         self.graphs.clear()
         self.taken.clear()
-        self.scaler.update(self.scaler.get_scale())  # forgets a step that got halfway
         if self.compiles and type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
             self.compiles, instead = False, "The layers could not be compiled, so training goes on without a compiler"
         else:
@@ -165,6 +166,24 @@ class Graphs:
         if is_out_of_memory(error):
             raise error
         notify(f"{instead}. The cause: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
+
+
+@contextmanager
+def _capturable(optimiser: torch.optim.Optimizer) -> Iterator[None]:
+    """Allow the optimiser's step in a capture, and refuse a read of the GPU before it can break CUDA's stream."""
+
+    def switch(is_on: bool, on_sync: int) -> None:
+        for group in optimiser.param_groups:  # not for good, since torch warns of such a step outside a capture
+            group["capturable"] = is_on
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode(on_sync)
+
+    before = torch.cuda.get_sync_debug_mode()
+    switch(True, 2)  # raises an error
+    try:
+        yield
+    finally:
+        switch(False, before)
 
 
 def _compiled(layer: Any, x: Tensor, layout: Layout) -> Tensor:

@@ -1,4 +1,4 @@
-"""What happens when a device runs out of memory: smaller batches, gradient checkpointing, and at last a clear error."""
+"""Fitting a step into memory: smaller batches, gradient checkpointing, and at last a clear error."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from paperkit.training.task import Batch, Task
 
 Result = TypeVar("Result")
+_CACHED_ELEMENTS = 3 * 2**19
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -60,16 +61,23 @@ def layers_of(model: nn.Module) -> list[nn.Module]:
 
 
 @contextmanager
-def wrapping(layers: list[nn.Module], wrapper: Callable[..., Tensor]) -> Iterator[None]:
-    """Inside the block, a layer runs as `wrapper(layer, *inputs)`. One with a `forward` of its own is left alone."""
-    wrapped: list[Any] = [layer for layer in layers if "forward" not in vars(layer)]
+def wrapping(layers: list[nn.Module], wrapper: Callable[..., Tensor], method: str = "forward") -> Iterator[None]:
+    """Inside the block, this method of each layer runs as `wrapper(layer, *inputs)`, unless it is replaced already."""
+    wrapped = {layer for layer in layers if hasattr(type(layer), method) and method not in vars(layer)}
     for layer in wrapped:
-        layer.forward = partial(wrapper, layer)
+        setattr(layer, method, partial(wrapper, layer))
     try:
         yield
     finally:
-        for layer in set(wrapped):
-            del layer.forward
+        for layer in wrapped:
+            delattr(layer, method)
+
+
+def _in_slices(layer: Any, x: Tensor) -> Tensor:
+    """A CPU takes a wide feed-forward network a few rows at a time, which stay in its cache and need no fresh pages."""
+    slices = x.split(max(1, _CACHED_ELEMENTS // layer.up.out_features))
+    outputs = [type(layer).feed_forward(layer, rows) for rows in slices]
+    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def checkpointed(layer: nn.Module, *inputs: Any, **options: Any) -> Tensor:
@@ -85,6 +93,7 @@ class MicroBatches:
     size: int
     preferred: int  # below this size, gradient checkpointing is tried before another cut
     is_divisible: bool
+    is_on_cpu: bool
     recomputes: bool = False  # whether gradient checkpointing is on
 
     @classmethod
@@ -92,7 +101,7 @@ class MicroBatches:
         """Accumulation only saves memory, and multiplies the launches. So a GPU first tries a step as one batch."""
         is_divisible = getattr(task, "is_divisible", True)
         size = settings.batch * (settings.accumulation if is_accelerator(device) and is_divisible else 1)
-        return cls(task, size, settings.batch, is_divisible)
+        return cls(task, size, settings.batch, is_divisible, not is_accelerator(device))
 
     def split(self, samples: np.ndarray, epoch: int) -> list["Batch"]:
         parts = (samples[first : first + self.size] for first in range(0, len(samples), self.size))
@@ -101,10 +110,12 @@ class MicroBatches:
     @naming_out_of_memory("on the smallest batch that this model can take")
     def retrying(self, step: Callable[[list[Callable[[], Tensor]]], Tensor], batches: list["Batch"]) -> Tensor:
         """`step` of the batches' losses. If memory runs out, the same samples are tried in a way that needs less."""
+        layers = layers_of(self.task.model)
+        sliced = [layer for layer in layers if self.is_on_cpu and type(layer).__module__.startswith("paperkit.")]
         while True:
             batches = [piece for batch in batches for piece in self._resized(batch)]
             try:
-                with wrapping(layers_of(self.task.model) * self.recomputes, checkpointed):
+                with wrapping(layers * self.recomputes, checkpointed), wrapping(sliced, _in_slices, "feed_forward"):
                     return step([batch.loss for batch in batches])
             except RuntimeError as error:
                 if not (is_out_of_memory(error) and self._shrink(batches)):

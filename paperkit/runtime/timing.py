@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from paperkit import store
 from paperkit.runtime.scheduling import data_parallel, queues, run_queues
 from paperkit.runtime.workers import Report, progress_bar, seconds_between_redraws
 
@@ -42,7 +43,7 @@ def time_runs(specs: list[RunSpec], time_run: Callable[[RunSpec], float]) -> lis
     bar = progress_bar([1.0] * len(copies), "Estimating", "timed", mininterval=seconds_between_redraws(), leave=False)
     with tempfile.TemporaryDirectory() as folder, bar as show:
         run_queues(copies, partial(_save_time, Path(folder), time_run), show)
-        found = [json.loads((Path(folder) / spec.key).read_text()) for spec in copies]
+        found = [json.loads(_file(Path(folder), spec).read_text()) for spec in copies]
     seconds = {kind: np.mean([s for c, s in zip(copies, found, strict=True) if _kind(c) == kind]) for kind in kinds}
     return [float(seconds[_kind(spec)]) for spec in specs]
 
@@ -88,8 +89,12 @@ def _kind(spec: RunSpec) -> str:
     return repr((spec.data, spec.model, spec.optimisation, objective))
 
 
+def _file(folder: Path, spec: RunSpec) -> Path:
+    return folder / store.digest(_kind(spec), spec.seed)
+
+
 def _save_time(folder: Path, time_run: Callable[[RunSpec], float], spec: RunSpec, report: Report) -> None:
-    (folder / spec.key).write_text(json.dumps(time_run(spec)))
+    _file(folder, spec).write_text(json.dumps(time_run(spec)))
     report(1.0)
 
 

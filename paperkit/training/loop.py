@@ -215,20 +215,21 @@ def shuffled_steps(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The epoch and the samples of each step, without end. Every epoch has each sample once, in its own random order.
 
-    Given the samples' `lengths`, all full steps have nearly the same total length, so that they fit one shape.
+    Given the samples' `lengths`, all steps have nearly the same total length, so that they fit one shape.
     """
     for epoch in count():
         rng = np.random.default_rng([seed, epoch])
-        order = rng.permutation(samples)
+        steps = np.append(rng.permutation(samples), np.full(-samples % size, -1)).reshape(-1, size)  # -1 is no sample
         if lengths is not None:
-            full = order[: samples - samples % size].reshape(-1, size)  # a view
-            totals = lengths[full].sum(axis=1)
-            for column in [*full.T] * (1 if size > 32 else 3):  # its longest samples go to the otherwise shortest steps
-                totals -= lengths[column]
-                column[totals.argsort(kind="stable")] = column[(-lengths[column]).argsort(kind="stable")]
-                totals += lengths[column]
-            rng.shuffle(full)
-        yield from ((epoch, order[first : first + size]) for first in range(0, samples, size))
+            length = np.append(lengths, 0)
+            totals = length[steps].sum(axis=1)
+            for _ in range(-(-32 // size)):
+                for column in rng.permuted(steps, axis=1, out=steps).T:  # its longest go to the shortest steps
+                    totals -= length[column]
+                    column[totals.argsort(kind="stable")] = column[(-length[column]).argsort(kind="stable")]
+                    totals += length[column]
+            rng.shuffle(steps)
+        yield from ((epoch, step[step >= 0]) for step in steps)
 
 
 def plateau_rate(settings: Optimisation, curve: list[dict[str, Any]], loss: str) -> float:

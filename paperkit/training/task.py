@@ -38,6 +38,8 @@ class Task(Protocol):
 
     One whose samples' losses depend on each other sets `is_divisible = False`. Its batches then stay whole, and it
     shards their work itself. Muon trains what the model's `hidden_matrices()` returns, and AdamW all else.
+
+    The papers' tasks also have `sample_lengths`, `takes_fillers` and a `PackedLoss`, for `runtime/graphs.py`.
     """
 
     @property

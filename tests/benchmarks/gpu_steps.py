@@ -71,7 +71,7 @@ def _row(place, spec, ready, turn):
         ready.wait()
     with turn:
         is_text, samples = hasattr(spec.model, "block"), loop.memory.size
-        tokens = samples * loop.task.sample_lengths.mean()  # without fillers
+        tokens = loop.task.sample_lengths.sum() / -(-loop.task.samples // samples)  # without fillers
         seconds = np.median([seconds_for_one(take, 256) for _ in range(3 if loop.device.type == "cuda" else 1)])
         row |= {
             "samples": samples,

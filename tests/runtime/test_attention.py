@@ -11,7 +11,7 @@ from torch.nn.attention.flex_attention import create_mask
 
 from paperkit.models.attention import attention_mask
 from paperkit.runtime import devices
-from paperkit.runtime.attention import TILE, Packed, take
+from paperkit.runtime.attention import TILE, Jagged, Packed, take
 from tests.cuda import CUDA, needs_cuda
 from tests.reference.attention import dense
 
@@ -62,6 +62,12 @@ def test_flex_attentions_tiles_hold_the_dense_mask(lengths, width, sees_cls, is_
     visible = create_mask(mask.mask_mod, 1, 1, len(expected), N, "cpu")[0, 0]
     assert torch.equal(listed("kv") & visible | listed("full_kv"), expected)
     assert torch.equal(listed("q").T, listed("kv")) and torch.equal(listed("full_q").T, listed("full_kv"))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")  # from the kernel that a CPU falls back on
+def test_jagged_tensors_give_the_dense_outputs_and_gradients():
+    samples, *qkv = inputs([1, 40, 7])
+    assert_same(Jagged(samples, None), dense(samples), *qkv)
 
 
 @needs_cuda

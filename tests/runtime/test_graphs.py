@@ -12,9 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from paperkit.models.configs import LongformerShape
+from paperkit.models.longformer import Layer, Longformer
 from paperkit.runtime import devices, graphs
 from paperkit.runtime.checkpoints import Checkpoints
 from paperkit.runtime.graphs import PackedLoss
+from paperkit.runtime.memory import wrapping
 from paperkit.training.loop import Loop, shuffled_steps
 from paperkit.training.networks import build_task
 from tests.cuda import CPU, CUDA, DEVICES, needs_cuda
@@ -127,6 +130,27 @@ def test_a_layer_traces_as_one_graph(spec_of, gpu_route, monkeypatch):
     traced.graphs.compiles = True
     torch.testing.assert_close(losses_of(traced, 1), losses_of(plain, 1))
     assert traced.graphs.compiles and traced.graphs.is_on
+
+
+@torch.no_grad()  # FlexAttention has no backward pass on a CPU
+def test_one_compiled_flex_attention_layer_serves_every_depth_window_and_batch(gpu_route, monkeypatch):
+    traced = []
+
+    def backend(graph, inputs):
+        traced.append("flex_attention" in graph.code)
+        return graph
+
+    compiled = torch.compile(Layer.forward, fullgraph=True, dynamic=False, backend=backend)
+    monkeypatch.setattr(graphs, "_compile", lambda function: compiled)
+    monkeypatch.setattr(graphs, "_is_recent", lambda device: True)
+    shape = LongformerShape(layers=4, heads=2, width=32, block=300, windows=(4, 8, 64), dropout=0.0, init_sd=0.2)
+    model, rows = Longformer.build(shape, 30), torch.arange(0, 384, 3)
+    for lengths in ([300, 80, 4], [100, 84, 200]):
+        inputs = (torch.randint(30, (384,)), torch.tensor(lengths), rows)
+        with wrapping([*model.layers], graphs._compiled):
+            found = model(*inputs)
+        torch.testing.assert_close(found, model(*inputs), atol=1e-4, rtol=1e-4)
+    assert traced == [True, True]  # the last layer has fewer rows
 
 
 def test_with_no_compiler_the_run_says_so_once_and_keeps_its_shape(spec_of, gpu_route, monkeypatch, caplog):
