@@ -8,6 +8,7 @@ import ast
 import dis
 import hashlib
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -106,14 +107,13 @@ def _running(path: Path) -> str:
 def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """By name, all that a module holds, with what its own classes and its dicts, lists and sets hold."""
     held = vars(owner) if isinstance(owner, ModuleType | type) else owner
-    name: Any
     for name, value in held.items() if hasattr(held, "items") else enumerate(held):
-        # Python and torch.compile add names with two underscores. `_current` and the like are a module's state.
         is_method = isinstance(owner, type) and isinstance(value, FunctionType)
-        is_private = held is not owner and name.startswith("_") and name.islower()
-        if is_method or not (is_private and (name.startswith("__") or not callable(value))):
+        is_added = held is not owner and str(name).startswith("__") and not is_method  # by Python or torch.compile
+        is_state = not prefix and re.fullmatch("_[a-z_]+", str(name)) and not callable(value)  # such as `_current`
+        if not (is_added or is_state):
             is_hooked = is_method and "hooked" in vars(value)  # torch wraps an optimiser's step when one is first made
-            yield f"{prefix}{name}", value.__wrapped__ if is_hooked else value
+            yield f"{prefix}{name}", vars(value)["__wrapped__"] if is_hooked else value
             if isinstance(value, dict | list | set) or (isinstance(value, type) and value.__module__ == module):
                 yield from _members(value, module, f"{prefix}{name}.") if prefix.count(".") < 2 else ()
 
@@ -202,11 +202,9 @@ def _contents(value: Any) -> list[Any]:
     does = [(step.opname, "" if step.opname == "KW_NAMES" else _constant(step.argval)) for step in steps]
     # Python 3.11 leaves the names of keyword arguments unresolved, so the constants that are tuples count too.
     does += [(repr(code.co_varnames), repr([c for c in code.co_consts if isinstance(c, tuple)])) for code in codes]
-    cells, defaults = (
-        [cell.cell_contents for cell in value.__closure__ or ()],
-        [value.__defaults__, value.__kwdefaults__],
-    )
-    return [_digest(does), defaults, [around[name] for name in names], cells, _imported(steps, around)]
+    cells, defaults = value.__closure__ or (), [value.__defaults__, value.__kwdefaults__]
+    used = [around[name] for name in names] + [cell.cell_contents for cell in cells]
+    return [_digest(does), defaults, used, _imported(steps, around)]
 
 
 def _constant(value: Any) -> str:

@@ -35,12 +35,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         """(N, D) to (N, D), or to `layout.rows` if only those are wanted."""
-        own, out, up, down = (
-            self.stock.attention.self,
-            self.stock.attention.output,
-            self.stock.intermediate,
-            self.stock.output,
-        )
+        own, out = self.stock.attention.self, self.stock.attention.output
+        up, down = self.stock.intermediate, self.stock.output  # the two halves of the feed-forward network
         # Local attention: softmax(q kᵀ / √d) v in each head, over the token's window and its block's [CLS].
         context = attend(own.query(x), own.key(x), own.value(x), layout, self.heads, self.dropout_p)
         if self.global_attention:  # [CLS] itself attends to its whole block instead, with projections of its own

@@ -104,10 +104,8 @@ class TextEncoder:
         epochs = _TEXT_EPOCHS if minutes is None else None  # by default, a small log ends sooner
         steps = max(1, round((minutes or _MOST_MINUTES) * _TEXT_STEPS_A_MINUTE))
         settings = replace(recipe.optimisation, epochs=epochs, most_steps=steps, evaluations=1)
-        spec = replace(
-            replace(recipe, optimisation=settings).spec(recipe.prepare(log), _TEXT_SIZE, seed), name="PlayerModel"
-        )
-        return cls.load(train(spec).folder, histories.tokenizer)
+        spec = replace(recipe, optimisation=settings).spec(recipe.prepare(log), _TEXT_SIZE, seed)
+        return cls.load(train(replace(spec, name="PlayerModel")).folder, histories.tokenizer)
 
     def views(self, events: pl.DataFrame, tokens: TokenArrays) -> dict[str, np.ndarray]:
         from paperkit.analysis.embeddings import embed_text  # transformers takes seconds to import

@@ -57,10 +57,8 @@ class PackedLoss:
             fillers = math.ceil(wanted / self.longest) + 1  # enough to fill the shape by themselves
             rows = math.ceil((wanted + fillers) / unit) * unit
             samples = most_samples + max(fillers, math.ceil(rows / self.longest))
-            mean_targets = self.share * rows
-            targets = (
-                math.ceil((samples + mean_targets + 4 * mean_targets**0.5) / unit) * unit if self.share else samples
-            )
+            most = samples + self.share * rows + 4 * (self.share * rows) ** 0.5  # four standard deviations more
+            targets = math.ceil(most / unit) * unit if self.share else samples
             if len(self.inputs[0]) + samples - len(self.lengths) <= rows and len(self.targets[0]) <= targets:
                 return Shape(rows, samples, targets)
             wanted *= _GROWTH
@@ -162,7 +160,10 @@ class Graphs:
         if self.compiles and type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
             self.compiles, instead = False, "The layers could not be compiled, so training goes on without a compiler"
         else:
-            self.is_on, instead = False, "The step could not be captured as a CUDA graph, so training goes on eagerly"
+            self.is_on, instead = (
+                False,
+                "The step could not be fixed in shape and captured, so training goes on eagerly",
+            )
         if is_out_of_memory(error):
             raise error
         notify(f"{instead}. The cause: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
@@ -190,14 +191,12 @@ def _compiled(layer: Any, x: Tensor, layout: Layout) -> Tensor:
     """One compiled function serves every layer with a sliding window. Other layers gain little from a compiler."""
     if not isinstance(layout, Window):
         return type(layer).forward(layer, x, layout)
-    has_flex = not layer.dropout_p and x.shape[1] // layer.heads >= 16 and not len(x) % TILE
-    has_flex = has_flex and (layout.rows is None or not len(layout.rows) % TILE) and _is_recent(x.device)
+    fits = x.shape[1] // layer.heads >= 16 and not any(
+        len(rows) % TILE for rows in (x, layout.rows) if rows is not None
+    )
+    has_flex = fits and not layer.dropout_p and torch.cuda.get_device_capability() >= (8, 0)
     with torch._dynamo.config.patch(recompile_limit=256):  # each size and shape in this process is one more
         return _compile(type(layer).forward)(layer, x, layout.tiles if has_flex else layout.chunks)
-
-
-def _is_recent(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 @cache

@@ -87,7 +87,7 @@ class Engagement:
         self.longest = spec.model.positions - 1
         self.lengths = sessions.tokens.lengths.clip(max=self.longest)
         self.samples, self.sample_lengths = len(self.splits["fit"]), self.lengths[self.splits["fit"]]
-        self.takes_fillers = not spec.own_classes
+        self.takes_fillers = spec.is_as_on_disk
         if not objective.cuts and (bias := getattr(getattr(self.model, "head", None), "bias", None)) is not None:
             bias.data.fill_(float(self.targets[self.splits["fit"]].mean()))  # start at the mean, as the trees do
 

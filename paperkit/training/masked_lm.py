@@ -89,7 +89,7 @@ class MaskedLM:
         self.block: int = spec.model.block
         self.blocks = whole_documents(self.documents, "fit").cut(self.block - 1)
         self.samples, self.sample_lengths = len(self.blocks), self.blocks.lengths + 1
-        self.takes_fillers = not spec.own_classes
+        self.takes_fillers = spec.is_as_on_disk
         # The paper has no tune players, and keeps the last weights.
         self.held_out = ("tune", "validation") if len(self.documents.tokens.in_split("tune")) else ("validation",)
 

@@ -75,14 +75,9 @@ def train_all(specs: Iterable[RunSpec]) -> list[Run]:
     specs = list(specs)
     keys = [spec.key for spec in specs]
     missing = {key: spec for key, spec in zip(keys, specs, strict=True) if not store.find(f"runs/{key}")}
-    # Other processes read the package's files, so they cannot run what only this one holds.
-    is_on_disk = {code: code.key() == code.key_on_disk() for code in {spec.code for spec in missing.values()}}
-    trees: list[RunSpec] = []
-    networks: list[RunSpec] = []
-    here: list[RunSpec] = []
-    for spec in missing.values():
-        is_portable = not spec.own_classes and (is_on_disk[spec.code] or not spec.is_network)
-        ((networks if spec.is_network else trees) if is_portable else here).append(spec)
+    here = [spec for spec in missing.values() if not spec.is_as_on_disk]  # other processes read the package's files
+    trees = [spec for spec in missing.values() if spec not in here and not spec.is_network]
+    networks = [spec for spec in missing.values() if spec not in here and spec.is_network]
     for title, some in (("LightGBM", trees), ("Networks", networks)):
         if some:
             with progress_bar([*map(cost, some)], title) as show:

@@ -116,6 +116,11 @@ class RunSpec:
         return [kind for kind in _classes((self.model, self.objective)) if not _is_ours(kind)]
 
     @property
+    def is_as_on_disk(self) -> bool:
+        """Whether all its code is what the package's files hold. Only such a run goes to a worker or a CUDA graph."""
+        return not self.own_classes and (not self.is_network or self.code.key() == self.code.key_on_disk())
+
+    @property
     def key(self) -> str:
         """Covers the settings, the seed, the tokens themselves, and the code that trains on them, but not the name."""
         try:

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from paperkit.models.configs import LongformerShape
 from paperkit.models.longformer import Layer, Longformer
+from paperkit.models.mlp import MLP
 from paperkit.runtime import devices, graphs
 from paperkit.runtime.checkpoints import Checkpoints
 from paperkit.runtime.graphs import PackedLoss
@@ -142,7 +143,7 @@ def test_one_compiled_flex_attention_layer_serves_every_depth_window_and_batch(g
 
     compiled = torch.compile(Layer.forward, fullgraph=True, dynamic=False, backend=backend)
     monkeypatch.setattr(graphs, "_compile", lambda function: compiled)
-    monkeypatch.setattr(graphs, "_is_recent", lambda device: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     shape = LongformerShape(layers=4, heads=2, width=32, block=300, windows=(4, 8, 64), dropout=0.0, init_sd=0.2)
     model, rows = Longformer.build(shape, 30), torch.arange(0, 384, 3)
     for lengths in ([300, 80, 4], [100, 84, 200]):
@@ -183,6 +184,14 @@ def test_a_users_own_loss_or_model_gets_no_fillers(spec_of, gpu_route):
     mine = loop_of(replace(spec, model=Mine(**vars(spec.model))), CPU)
     losses_of(mine, 1)
     assert not loop.graphs.tensors and not mine.graphs.tensors and plain.graphs.tensors
+
+
+def test_a_method_that_a_cell_has_replaced_runs_at_every_step_and_gets_no_fillers(spec_of, gpu_route, monkeypatch):
+    seen, forward = [], MLP.forward
+    monkeypatch.setattr(MLP, "forward", lambda *inputs: seen.append(len(inputs[3])) or forward(*inputs))
+    loop = loop_of(spec_of("MLP-Small"), CPU)
+    loop.step(loop.micro_batches(np.arange(8), 0))
+    assert seen == [8]
 
 
 def test_a_player2vec_step_runs_through_four_files_of_models_and_training(spec_of):
