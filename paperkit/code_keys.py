@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 from paperkit.errors import PaperkitError, notify
 
 _PACKAGE = Path(__file__).parent
+_WRAPPERS = staticmethod | classmethod | property | cached_property | partial
 _SCALARS = str | bytes | int | float | complex | None
 # For the keys that cover what reading has produced, and so need not cover its code.
 READING = ("paperkit.events.log", "paperkit.events.reading", "paperkit.events.partitions")
@@ -39,7 +40,7 @@ _LIBRARIES = (
 )
 _HEAP_TYPE = 1 << 9  # the flag of a class that Python code has defined
 _imports: list[tuple[Path, bytes]] = []  # each file's text, at each of its imports and reloads
-_members_at_import: dict[Path, tuple[ModuleType, dict[str, Any]]] = {}
+_members_at_import: dict[Path | None, tuple[ModuleType, dict[str, Any]]] = {}
 
 
 class NotingLoader(SourceFileLoader):
@@ -96,6 +97,9 @@ def _running(path: Path) -> str:
     key, *others = {_parsed(path, text).key for text in texts}
     if others:  # after a reload, other modules may hold the old functions or the new, by the order of all imports
         key = _digest([_parsed(*each).key for each in _imports])
+    for home, name in _parsed(path, min(texts)).copies:
+        if name in before and (source := _members_at_import.get(_path(home))) and name in source[1]:
+            before = before | {name: source[1][name]}  # it may have been imported while a cell had replaced it
     now, absent = dict(_members(module, module.__name__)), object()
     if changed := sorted(name for name in before | now if before.get(name, absent) is not now.get(name, absent)):
         key = _digest(key, changed, source_key(map(now.get, changed)))
@@ -105,17 +109,26 @@ def _running(path: Path) -> str:
 
 
 def _members(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """By name, all that a module holds, with what its own classes and its dicts, lists and sets hold."""
-    held = vars(owner) if isinstance(owner, ModuleType | type) else owner
-    for name, value in held.items() if hasattr(held, "items") else enumerate(held):
+    """By name, all that a module holds, with what its own classes, its functions and its collections hold."""
+    for name, value in _held(owner, module):
         is_method = isinstance(owner, type) and isinstance(value, FunctionType)
-        is_added = held is not owner and str(name).startswith("__") and not is_method  # by Python or torch.compile
-        is_state = not prefix and re.fullmatch("_[a-z_]+", str(name)) and not callable(value)  # such as `_current`
-        if not (is_added or is_state):
-            is_hooked = is_method and "hooked" in vars(value)  # torch wraps an optimiser's step when one is first made
-            yield f"{prefix}{name}", vars(value)["__wrapped__"] if is_hooked else value
-            if isinstance(value, dict | list | set) or (isinstance(value, type) and value.__module__ == module):
-                yield from _members(value, module, f"{prefix}{name}.") if prefix.count(".") < 2 else ()
+        is_added = isinstance(owner, ModuleType | type) and name.startswith("__")  # by Python or torch.compile
+        is_state = not prefix and re.fullmatch("_[a-z_]+", name) and not callable(value)  # such as `_current`
+        if is_method and "hooked" in vars(value):  # torch wraps an optimiser's step when one is first made
+            value = vars(value)["__wrapped__"]
+        if is_method or not (is_added or is_state):
+            yield f"{prefix}{name}", value
+            if not isinstance(value, ModuleType) and prefix.count(".") < 4:
+                yield from _members(value, module, f"{prefix}{name}.")
+
+
+def _held(owner: Any, module: str) -> Iterable[tuple[Any, Any]]:
+    if isinstance(owner, ModuleType) or (isinstance(owner, type) and owner.__module__ == module):
+        return vars(owner).items()
+    if isinstance(owner, FunctionType | _WRAPPERS):  # IPython's autoreload replaces a function's code in place
+        names = ("__code__", "__defaults__", "__kwdefaults__", "__wrapped__", "fget", "func")
+        return [(name, getattr(owner, name)) for name in names if getattr(owner, name, None)]
+    return owner.items() if isinstance(owner, dict) else enumerate(owner) if isinstance(owner, list | set) else ()
 
 
 @cache
@@ -129,13 +142,14 @@ def _say_stale(path: Path) -> None:
 class _Parsed(NamedTuple):
     key: str
     imports: set[str]  # the package's modules that it imports anywhere, among other names that are none
+    copies: list[tuple[str, str]]  # the module and the name of each `from ... import` at its top level
 
 
 @cache
 def _parsed(path: Path, text: bytes) -> _Parsed:
     """Docstrings do not count in the key, and what only a type checker reads is not among the imports."""
     if path.suffix != ".py":
-        return _Parsed(_digest(text), set())
+        return _Parsed(_digest(text), set(), [])
     try:
         nodes: list[Any] = [ast.parse(text)]
     except SyntaxError as error:
@@ -151,7 +165,9 @@ def _parsed(path: Path, text: bytes) -> _Parsed:
         elif getattr(getattr(node, "test", None), "id", None) != "TYPE_CHECKING":
             parts = (getattr(node, part, ()) for part in ("body", "orelse", "handlers", "finalbody", "cases"))
             nodes += (inner for part in parts for inner in part)
-    return _Parsed(_digest(ast.dump(nodes[0])), {name for name in names if name.startswith("paperkit.")})
+    top = [node for node in nodes[0].body if isinstance(node, ast.ImportFrom)]
+    copies = [(str(node.module), alias.name) for node in top for alias in node.names if not alias.asname]
+    return _Parsed(_digest(ast.dump(nodes[0])), {name for name in names if name.startswith("paperkit.")}, copies)
 
 
 def source_key(things: Iterable[Any]) -> str:
@@ -164,7 +180,7 @@ def source_key(things: Iterable[Any]) -> str:
     found: list[Any] = []
 
     def refer(value: Any) -> Any:
-        if isinstance(value, staticmethod | classmethod | property | cached_property | partial):
+        if isinstance(value, _WRAPPERS):
             return [refer(getattr(value, name, None)) for name in ("__func__", "fget", "func", "args", "keywords")]
         if isinstance(value, dict | tuple | list):
             return [refer(item) for item in (value.items() if isinstance(value, dict) else value)]
@@ -173,7 +189,7 @@ def source_key(things: Iterable[Any]) -> str:
         if isinstance(value, type | FunctionType | ModuleType):
             found.extend([value] * (value not in found))
             return found.index(value)
-        if isinstance(value, _SCALARS | set | frozenset):
+        if isinstance(value, _SCALARS | set | frozenset | CodeType):
             return _constant(value)
         if "__wrapped__" in getattr(value, "__dict__", ()):
             return refer(value.__wrapped__)
@@ -198,20 +214,20 @@ def _contents(value: Any) -> list[Any]:
         codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
     steps, around = [step for code in codes for step in dis.get_instructions(code)], value.__globals__
     names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & around.keys())
-    # By each constant's value, and not by its number, which a docstring shifts.
-    does = [(step.opname, "" if step.opname == "KW_NAMES" else _constant(step.argval)) for step in steps]
-    # Python 3.11 leaves the names of keyword arguments unresolved, so the constants that are tuples count too.
-    does += [(repr(code.co_varnames), repr([c for c in code.co_consts if isinstance(c, tuple)])) for code in codes]
     cells, defaults = value.__closure__ or (), [value.__defaults__, value.__kwdefaults__]
     used = [around[name] for name in names] + [cell.cell_contents for cell in cells]
-    return [_digest(does), defaults, used, _imported(steps, around)]
+    return [value.__code__, defaults, used, _imported(steps, around)]
 
 
 def _constant(value: Any) -> str:
     """As text that is the same in every process."""
     if isinstance(value, set | frozenset):
         return repr(sorted(map(repr, value)))
-    return value.co_name if isinstance(value, CodeType) else repr(value)
+    if not isinstance(value, CodeType):
+        return repr(value)
+    steps = [*dis.get_instructions(value)]  # with each constant's value, and not its number, which a docstring shifts
+    arguments = (value.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval for step in steps)
+    return _digest(value.co_varnames, [step.opname for step in steps], [*map(_constant, arguments)])
 
 
 def _imported(steps: list[dis.Instruction], around: dict[str, Any]) -> list[ModuleType]:

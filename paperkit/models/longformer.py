@@ -2,6 +2,7 @@
 
 A batch is B blocks of tokens end to end, each starting with [CLS]: N rows in all, of width D, with no padding.
 The paper mentions dilated windows, but the `transformers` model that it names has none. `stock` is that model.
+The masking and the loss are in training/masked_lm.py, and the pooling into a player's vector in analysis/embeddings.py.
 """
 
 from collections.abc import Iterator
@@ -34,13 +35,13 @@ class Layer(nn.Module):
         return self.stock.training * self.stock.attention.self.dropout
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        """(N, D) to (N, D), or to `layout.rows` if only those are wanted."""
-        own, out = self.stock.attention.self, self.stock.attention.output
+        """(N, D) to (N, D), or to the rows `layout.rows` unless that is None."""
+        attn, out = self.stock.attention.self, self.stock.attention.output
         up, down = self.stock.intermediate, self.stock.output  # the two halves of the feed-forward network
-        # Local attention: softmax(q kᵀ / √d) v in each head, over the token's window and its block's [CLS].
-        context = attend(own.query(x), own.key(x), own.value(x), layout, self.heads, self.dropout_p)
+        # Local attention: softmax(q kᵀ / √d) v in each head of width d, over the token's window and its block's [CLS].
+        context = attend(attn.query(x), attn.key(x), attn.value(x), layout, self.heads, self.dropout_p)
         if self.global_attention:  # [CLS] itself attends to its whole block instead, with projections of its own
-            projections = own.query_global, own.key_global, own.value_global
+            projections = attn.query_global, attn.key_global, attn.value_global
             context = attend_from_cls(x, projections, context, layout, self.heads, self.dropout_p)
         x = out.LayerNorm(take(x, layout.rows) + out.dropout(out.dense(context)))
         return down.LayerNorm(x + down.dropout(down.dense(up.intermediate_act_fn(up.dense(x)))))  # GELU, 4 D wide
@@ -52,17 +53,18 @@ class Longformer(nn.Module):
         self.stock: Any = stock
         self.config: Any = stock.config
         self.global_attention: bool = getattr(stock.config, "global_attention_on_cls", True)
-        # A tuple is not registered, so each weight keeps the one name that `stock` gives it.
+        # A tuple, and not a ModuleList, so that the state dict lists each weight once, under `stock`.
         self.layers = tuple(Layer(layer, self.global_attention) for layer in self.stock.longformer.encoder.layer)
 
     def forward(self, ids: Tensor, lengths: Indices, masked: Indices) -> Tensor:
-        """The logits of every word at the M masked rows, (M, vocabulary). `ids` is (N,), and `lengths` is (B,)."""
+        """Logits, (M, vocabulary), from token `ids` (N,), block `lengths` (B,) and the `masked` rows' numbers (M,)."""
         return self.stock.lm_head(self.encode(ids, lengths, masked))  # dense, GELU, LayerNorm, and the tied embeddings
 
     def encode(self, ids: Tensor, lengths: Indices, rows: Indices | None = None) -> Tensor:
         """The last layer's output, (N, D), or only these `rows` of it."""
         blocks, tables = Packed(lengths, ids, longest=self.block), self.stock.longformer.embeddings
-        x = tables.word_embeddings(ids) + tables.position_embeddings(PAD + 1 + blocks.positions)  # as stock counts them
+        positions = PAD + 1 + blocks.positions  # within the block. `transformers` starts them after the padding id
+        x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
         x = tables.dropout(tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))  # all tokens are of one type
         *widths, last = self.config.attention_window  # a token sees half the width on either side, within its block
         windows = {width: blocks.window(width, self.global_attention) for width in widths}

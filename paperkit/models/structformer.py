@@ -1,6 +1,8 @@
 """The Transformer backbone (Structformer §4.1): [CLS], learned positions, post-norm layers and GELU.
 
-A batch is the events of B sessions end to end, (N, ...), with no padding. D is the width of a token.
+A batch is the N events of B sessions end to end, with no padding, and each session is shorter than `positions`.
+An event has `categories`, (N, slots), and `numbers`, (N, k). D is the width of a token, and d that of a head.
+The outputs are the classes' logits, or one number. Their loss is in training/engagement.py.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -28,7 +30,7 @@ class Layer(nn.Module):
         self.up, self.down = nn.Linear(D, shape.feed_forward), nn.Linear(shape.feed_forward, D)
         self.norm1, self.norm2 = nn.LayerNorm(D), nn.LayerNorm(D)
         for projection in (self.query, self.key_value):
-            nn.init.uniform_(projection.weight, -((1.5 / D) ** 0.5), (1.5 / D) ** 0.5)  # Xavier, over q, k and v as one
+            nn.init.uniform_(projection.weight, -((1.5 / D) ** 0.5), (1.5 / D) ** 0.5)  # Xavier's for a (3 D, D) matrix
         for projection in (self.query, self.key_value, self.out):
             nn.init.zeros_(projection.bias)
 
@@ -59,7 +61,7 @@ class Structformer(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.head = nn.Linear(shape.width, outputs)
-        if shape.sinusoidal:
+        if shape.sinusoidal:  # only the first weights differ: positions get dimensions that nothing else writes to
             layers: Any = self.layers
             writers = [self.tokens.W.weight, *(part.weight for layer in layers for part in (layer.out, layer.down))]
             reserve_for_positions(self.positions.weight, frequencies(shape.width, shape.heads), 1.0, writers)
@@ -71,11 +73,16 @@ class Structformer(nn.Module):
     def encode(
         self, categories: Tensor, numbers: Tensor, lengths: Indices, gates: Tensor | None = None, cls_only: bool = False
     ) -> Tensor:
-        """The last layer's output: (B + N, D) with each session's [CLS] before its events, or (B, D) at [CLS] alone."""
-        T = self.tokens(categories, numbers, gates)  # (N, D): T = A W (§3.2), of each event's embeddings and numbers
-        sessions = Packed(lengths, T, longest=self.positions.num_embeddings, added=1)  # a row more each, for [CLS]
+        """The last layer's output: (B + N, D) with each session's [CLS] before its events, or (B, D) at [CLS] alone.
+
+        `gates` fade features out, for attributions. Training has none.
+        """
+        # T = A W (§3.2). A row of A joins an event's category embeddings and its numbers, and W is a learned matrix.
+        T = self.tokens(categories, numbers, gates)  # (N, D)
+        sessions = Packed(lengths, T, longest=self.positions.num_embeddings, added=1)  # each gains a row for its [CLS]
         is_event = sessions.positions > 0
-        x = take(torch.cat([self.cls, T]), is_event * is_event.cumsum(0))  # (B + N, D): [CLS], or else the next event
+        source = is_event * is_event.cumsum(0)  # (B + N,): 0 at a [CLS], and i at the batch's i-th event
+        x = take(torch.cat([self.cls, T]), source)  # (B + N, D)
         x = x + self.positions(sessions.positions)
         *layers, last = self.layers
         whole = sessions.whole()

@@ -4,6 +4,7 @@ A layout says which rows attend to which, and has a kernel for that pattern. On 
 with no value read back, so a CUDA graph can replay it for new lengths. Shapes: N rows, B samples, H heads of width d.
 """
 
+import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,8 @@ _FLEX_BLOCK, _FLEX_OPTIONS = 128, None
 _CACHED_SCORES = 2**21  # what a CPU computes at once, so that they stay in its cache
 # Not cuDNN, which plans anew for each shape and thread, while scoring keeps meeting new shapes.
 _CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# The first jagged tensor makes torch warn about its own use of this function.
+logging.getLogger("torch.fx._symbolic_trace").addFilter(lambda record: "is_fx_tracing" not in record.getMessage())
 
 
 class Layout(Protocol):

@@ -13,7 +13,7 @@ from torch import Tensor
 from paperkit.errors import PaperkitError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_HOST = "cpu"  # tests change it, to send a CPU down a GPU's route
+_host = "cpu"  # tests change it, to send a CPU down a GPU's route
 TOKENS_ON_A_GPU = 2**15  # or events, in a batch with no gradients: enough to keep one busy
 
 
@@ -48,7 +48,7 @@ def _check_card(index: int) -> None:
 
 def is_accelerator(device: torch.device) -> bool:
     """One gets a few large kernels of fixed shapes. A CPU gets the least arithmetic, in pieces that fit its cache."""
-    return device.type != _HOST
+    return device.type != _host
 
 
 def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:

@@ -50,6 +50,9 @@ class PackedLoss:
     def __call__(self) -> Tensor:
         return self.losses(*self.inputs, self.lengths, *self.targets).sum()
 
+    def can_be_filled(self, most_samples: int) -> bool:
+        return len(self.targets[0]) > 0 and len(self.lengths) <= most_samples and self.longest > 1
+
     def shape(self, mean_rows: float, most_samples: int) -> Shape:
         """The smallest of a few shapes that holds this batch. It does not depend on earlier batches."""
         unit, wanted = TILE if mean_rows >= 16 * TILE else 16, _MARGIN * mean_rows
@@ -97,7 +100,7 @@ class Graphs:
 
     def run(self, step: Step, losses: list[Callable[[], Tensor]]) -> Tensor:
         loss = losses[0] if self.is_on and len(losses) == 1 else None
-        if not (isinstance(loss, PackedLoss) and len(loss.targets[0]) and len(loss.lengths) <= self.samples):
+        if not (isinstance(loss, PackedLoss) and loss.can_be_filled(self.samples)):
             return step(losses)
         shape = loss.shape(self.mean_rows, self.samples)
         *tensors, counts = self._load(loss, shape)
@@ -108,9 +111,12 @@ class Graphs:
             raise
         except Exception as error:
             self.scaler.update(self.scaler.get_scale())  # forgets a step that got halfway
-            if not (self.graphs and is_out_of_memory(error)):  # or the other shapes' graphs held what this one needs
+            held_memory, self.graphs = bool(self.graphs), {}
+            if not is_out_of_memory(error):
                 self._fall_back(error)
-            self.graphs.clear()
+            elif not held_memory:  # otherwise the other shapes' graphs may have held what this one needs
+                self.is_on = False
+                raise
         return self.run(step, losses)
 
     def _load(self, loss: PackedLoss, shape: Shape) -> list[Tensor]:
@@ -154,8 +160,7 @@ class Graphs:
             raise RuntimeError(error.__context__ or error) from None
 
     def _fall_back(self, error: Exception) -> None:
-        """Give up the compiler if that failed, and otherwise graphs and fixed shapes. Lack of memory is passed on."""
-        self.graphs.clear()
+        """Give up the compiler if that failed, and otherwise graphs and fixed shapes."""
         self.taken.clear()
         if self.compiles and type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
             self.compiles, instead = False, "The layers could not be compiled, so training goes on without a compiler"
@@ -164,8 +169,6 @@ class Graphs:
                 False,
                 "The step could not be fixed in shape and captured, so training goes on eagerly",
             )
-        if is_out_of_memory(error):
-            raise error
         notify(f"{instead}. The cause: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
 
 

@@ -55,7 +55,7 @@ class Loop:
         self.model, self.steps, self.steps_taken = model, int(settings.steps(task.samples)), 0
         self.peak_rate = float(settings.rate)  # plain numbers, since a checkpoint can hold no others
         # These two change at every step. They are tensors, so that a CUDA graph reads their latest values.
-        self.learning_rate, self.targets = torch.zeros((), device=device), torch.ones((), device=device)
+        self.learning_rate, self.target_count = torch.zeros((), device=device), torch.ones((), device=device)
 
         betas, decay = (0.9, float(settings.beta2)), float(settings.decay)  # with no weight decay, AdamW is Adam
         self.optimiser: torch.optim.Optimizer
@@ -70,12 +70,15 @@ class Loop:
         self.graphs = Graphs(self)
 
     def train_step(self, losses: list[Callable[[], Tensor]]) -> Tensor:
-        """Forward, loss, backward, clipping and the optimiser. Returns the mean loss, and never waits for a GPU."""
+        """Forward, loss, backward, clipping and the optimiser. Returns the mean loss, and never waits for a GPU.
+
+        Each of `losses` runs the model on a micro-batch, and sums its `MaskedLM.losses` or `Engagement.losses`.
+        """
         self.model.train().zero_grad()
         mean = torch.zeros((), device=self.device)
         for summed_loss in losses:  # gradient accumulation
             with autocast(self.device, self.dtype):
-                loss = summed_loss() / self.targets  # the forward pass
+                loss = summed_loss() / self.target_count  # the forward pass
             self.scaler.scale(loss).backward()  # the scaler does nothing unless the precision is fp16
             mean += loss.detach()
         with naming_out_of_memory("while updating the weights"):  # from here on, the step cannot be tried again
@@ -91,7 +94,7 @@ class Loop:
         """The next `train_step`, as a CUDA graph where it can be one, and tried again if memory runs out."""
         self.steps_taken += 1
         targets = max(1, int(self.group.all_reduce(torch.tensor(sum(batch.targets for batch in batches)))))
-        self.targets.fill_(targets / self.group.world_size)
+        self.target_count.fill_(targets / self.group.world_size)
         self.learning_rate.fill_(self.rate_at(self.steps_taken))
         return self.memory.retrying(partial(self.graphs.run, self.train_step), batches)
 

@@ -139,7 +139,7 @@ class RunSpec:
         """The loop, the modules of our classes, and all that they import. The tokens' own key covers the reading."""
         classes = (base for kind in _classes((self.model, self.objective)) for base in kind.__mro__ if _is_ours(base))
         modules = {"paperkit.training.networks", *(base.__module__ for base in classes)}
-        modules |= {f"paperkit.{home}" for home in _HOMES if self.own_classes}  # which they may build on
+        modules |= {f"paperkit.{home}" for home in (*_HOMES, "models.attention") if self.own_classes}  # to build on
         return Code(tuple(sorted(modules)), without=READING)
 
 

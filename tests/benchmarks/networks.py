@@ -38,7 +38,7 @@ def masked_lm(contender, precision, size, blocks, tokens=None, **changes):
     shape = player2vec.PAPER.sizes[size]
     shape = replace(shape, block=tokens or shape.block, **changes)
     if contender == "sdpa":  # ours, on the route that a GPU takes
-        devices._HOST, contender = None, "ours"
+        devices._host, contender = None, "ours"
     model, lengths = _longformer(shape), np.full(blocks, shape.block)
     step = _stepper(contender, model, player2vec.PAPER.optimisation, precision)
 

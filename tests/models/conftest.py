@@ -5,7 +5,7 @@ from paperkit.runtime.memory import checkpointed, wrapping
 
 ROUTES = {
     "a CPU's": [],
-    "a GPU's": [(devices, "_HOST", None)],
+    "a GPU's": [(devices, "_host", None)],
     "a CPU's, in many pieces": [(attention, "_CACHED_SCORES", 256)],
 }
 

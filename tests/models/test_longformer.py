@@ -49,7 +49,7 @@ def test_it_matches_the_stock_model_on_a_padded_batch(host, lengths, windows, gl
     model = build(windows, global_attention)
     ids, lengths = blocks(lengths)
     rows = np.random.default_rng(0).permutation(len(ids))[: 1 + int(share * len(ids))]
-    with patch.object(devices, "_HOST", host):
+    with patch.object(devices, "_host", host):
         assert_same_outputs_and_gradients(model, model(ids, lengths, rows), plain.logits(model, ids, lengths)[rows])
 
 

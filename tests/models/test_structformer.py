@@ -39,7 +39,7 @@ def test_the_transformer_matches_stock_layers_on_a_padded_batch(host, lengths, l
     shape = replace(TRANSFORMER, layers=layers, heads=heads, pre_norm=pre_norm)
     model, batch = case(shape, lengths)
     stock = PaddedStructformer(model, shape)
-    with patch.object(devices, "_HOST", host):
+    with patch.object(devices, "_host", host):
         assert_same_outputs_and_gradients(model, model(*batch), stock(*batch), stock)
 
 

@@ -10,6 +10,7 @@ from paperkit import store
 from paperkit.models.configs import Features
 from paperkit.models.longformer import Longformer
 from paperkit.papers.profiles import PROFILES
+from paperkit.runtime.memory import checkpointed, wrapping
 from paperkit.training.loop import Loop
 from paperkit.training.networks import build_task
 
@@ -105,10 +106,11 @@ def test_the_largest_step_of_the_gpu_profile_fits_a_t4():
     with torch.device("meta"):
         model, ids = Longformer.build(shape, vocabulary=13_500), torch.zeros(lengths.sum(), dtype=torch.long)
     masked = np.arange(1, lengths.sum(), 7)
-    for model.gradient_checkpointing in (False, True):
+    for recomputed in ([], [*model.layers]):
         sizes = {}
-        with torch.autograd.graph.saved_tensors_hooks(partial(note_size, sizes), lambda _: None):
-            model.loss(ids, lengths, masked, ids[: len(masked)])
+        noting = torch.autograd.graph.saved_tensors_hooks(partial(note_size, sizes), lambda _: None)
+        with noting, wrapping(recomputed, checkpointed):
+            model(ids, lengths, masked).log_softmax(dim=1)
         kept.append(sum(storage.nbytes() for storage in sizes.values()))
     one_layer, weights = kept[0] / shape.layers, 4 * 4 * count(model)  # with gradients and two moments
     assert weights + kept[1] + 2 * one_layer < 14e9

@@ -35,7 +35,7 @@ def assert_same(layout, reference, q, k, v, tolerance=1e-4):
 @pytest.mark.parametrize("host", ["cpu", None], ids=["a CPU's route", "a GPU's route"])
 @given(LENGTHS, WIDTHS, st.booleans(), st.booleans())
 def test_every_layout_gives_the_dense_outputs_and_gradients(host, lengths, width, sees_cls, is_every_row):
-    with patch.object(devices, "_HOST", host):
+    with patch.object(devices, "_host", host):
         samples, *qkv = inputs(lengths)
         rows = None if is_every_row else torch.randint(sum(lengths), (20,))  # in any order, and some twice
         assert_same(samples.window(width, sees_cls, rows), dense(samples, width, sees_cls, rows), *qkv)

@@ -1,6 +1,8 @@
 """The step of a fixed shape. A CPU takes it eagerly, and CUDA replays it as a graph wherever a card is present."""
 
+import gc
 import sys
+import weakref
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -29,7 +31,7 @@ MODELS = ["player2vec-medium", "Structformer-Small", "MLP-Small"]
 
 @pytest.fixture
 def gpu_route(monkeypatch):
-    monkeypatch.setattr(devices, "_HOST", None)
+    monkeypatch.setattr(devices, "_host", None)
 
 
 def loop_of(spec, device, dtype=torch.float32, is_fixed=True):
@@ -170,6 +172,29 @@ def test_a_model_that_needs_its_lengths_on_the_host_goes_on_eagerly(spec_of, gpu
     failing.model.register_forward_pre_hook(lambda _, inputs: (*inputs[:2], inputs[2].astype(int)))
     torch.testing.assert_close(losses_of(failing, 3), losses_of(plain, 3))
     assert caplog.text.count("goes on eagerly") == 1
+
+
+def test_a_step_that_runs_out_of_memory_frees_its_activations_before_the_next_try(spec_of, gpu_route):
+    loop, outputs, alive = loop_of(spec_of("MLP-Small", batch=8), CPU), [], []
+
+    def fail_once(model, inputs, output):
+        alive.extend(earlier() is not None for earlier in outputs[:1])
+        outputs.append(weakref.ref(output))
+        if len(outputs) == 1:
+            raise torch.OutOfMemoryError
+
+    loop.model.register_forward_hook(fail_once)
+    gc.disable()
+    try:
+        losses_of(loop, 1)
+    finally:
+        gc.enable()
+    assert alive == [False, False] and not loop.graphs.is_on
+
+
+def test_sessions_cut_to_one_event_leave_no_room_for_fillers_and_still_train(spec_of, gpu_route):
+    spec = spec_of("Structformer-Small")
+    assert losses_of(loop_of(replace(spec, model=replace(spec.model, positions=2)), CPU), 2).isfinite().all()
 
 
 def test_a_users_own_loss_or_model_gets_no_fillers(spec_of, gpu_route):

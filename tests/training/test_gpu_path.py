@@ -42,7 +42,7 @@ def gradients(loop):
 
 @pytest.fixture
 def gpu_route(monkeypatch):
-    monkeypatch.setattr(devices, "_HOST", None)
+    monkeypatch.setattr(devices, "_host", None)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -51,7 +51,7 @@ def test_the_gpus_route_takes_a_step_as_one_batch_with_the_cpus_result(spec_of, 
     loop = loop_of(spec, CPU)
     assert len(loop.micro_batches(np.arange(8), 0)) == 4
     expected = step(loop)
-    monkeypatch.setattr(devices, "_HOST", None)
+    monkeypatch.setattr(devices, "_host", None)
     loop = loop_of(spec, CPU)
     assert len(loop.micro_batches(np.arange(8), 0)) == 1
     torch.testing.assert_close(step(loop), expected, atol=1e-5, rtol=1e-4)
@@ -94,7 +94,7 @@ def test_cuda_gives_the_cpus_loss_and_gradients(spec_of, model):
 def test_mixed_precision_on_the_gpus_route_is_near_fp32(spec_of, model, precision, device, monkeypatch):
     spec = spec_of(model, batch=8, max_grad_norm=1e9)  # which has the scaler unscale the gradients
     loss, expected = step(loop_of(spec, CPU))
-    monkeypatch.setattr(devices, "_HOST", None)
+    monkeypatch.setattr(devices, "_host", None)
     loop = loop_of(spec, device, native(precision) if device == CUDA else devices._DTYPES[precision])
     loop.scaler = torch.amp.GradScaler(device.type, 256.0, enabled=loop.scaler.is_enabled())  # no first overflow
     found_loss, found = step(loop)

@@ -158,6 +158,12 @@ def test_the_key_follows_code_behind_a_decorator_or_an_instance(define, spec_of,
     assert keys[0] != keys[1]
 
 
+def test_the_key_follows_the_name_of_a_keyword(define, spec_of):
+    code = CELL.replace("return GRU(self,", "dict(a=1), dict(b=1), dict(a=2)\n        return GRU(self,")
+    first, second = (define(each).GRUShape() for each in (code, code.replace("a=2", "b=2")))
+    assert replace(spec_of("MLP-Small"), model=first).key != replace(spec_of("MLP-Small"), model=second).key
+
+
 def test_the_key_follows_an_import_inside_a_method(define, spec_of, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -13,6 +13,7 @@ import pytest
 import paperkit
 from paperkit.analysis.metrics import curves, final_metrics, model_sizes, over_seeds
 from paperkit.analysis.run_scores import session_score
+from paperkit.models.longformer import Longformer
 from paperkit.models.mlp import MLP
 from paperkit.papers.profiles import LAPTOP, PROFILES, SMOKE
 from paperkit.training.runs import train, train_all
@@ -56,6 +57,27 @@ def test_a_method_that_a_cell_replaces_is_run_and_stored_apart(spec_of, monkeypa
         patched = train_all(specs)
     assert all((run.predictions()["outputs"] == 0).all() for run in patched)
     assert train(specs[0]).predictions()["outputs"].any()
+
+
+@pytest.mark.parametrize("function", [MLP.forward, Longformer.block.fget, Longformer.build.__func__])
+def test_code_that_autoreload_replaces_in_place_changes_the_key(spec_of, monkeypatch, function):
+    spec, keys = spec_of("MLP-Small"), set()
+    for edited in (function, lambda *inputs: 1, lambda *inputs: 2):
+        monkeypatch.setattr(function, "__code__", edited.__code__)
+        keys.add(spec.key)
+    assert len(keys) == 3
+
+
+def test_a_replacement_that_another_module_has_imported_counts_after_it_is_undone():
+    code = """
+from paperkit.code_keys import Code
+from paperkit.runtime import attention
+attention.attend, original = lambda *inputs: 0, attention.attend
+import paperkit.models.structformer
+attention.attend, code = original, Code(("paperkit.models.structformer",))
+assert code.key() != code.key_on_disk()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_runs_name_retrains_nothing(spec_of):

@@ -89,7 +89,7 @@ def test_editing_a_model_changes_the_key_and_editing_a_plot_does_not(spec_of, tm
 def test_a_key_covers_all_that_training_imports_and_neither_readers_nor_the_studio_tool(spec_of):
     package = Path(paperkit.__file__).parent
     covered = {path.relative_to(package).as_posix() for path in spec_of("player2vec-small").code.paths()}
-    assert {"training/muon.py", "models/mimetic.py", "models/attention.py", "runtime/devices.py"} <= covered
+    assert {"training/muon.py", "models/mimetic.py", "runtime/attention.py", "runtime/devices.py"} <= covered
     assert not [name for name in covered if name.startswith(("readers", "players", "analysis", "report"))]
     reading = Code(("paperkit.events.reading",)).paths()
     assert {path for path in package.glob("readers/**/*.*") if path.stem != "__init__" and path.suffix != ".pyc"} <= {
