@@ -128,8 +128,8 @@ def test_a_runs_steps_share_one_shape_and_still_mix_their_samples(size, longest)
 
 
 def test_a_layer_traces_as_one_graph(spec_of, gpu_route, monkeypatch):
-    monkeypatch.setattr(graphs, "_compile", lambda function: torch.compile(function, fullgraph=True, backend="eager"))
     traced, plain = (loop_of(spec_of("player2vec-medium"), CPU) for _ in range(2))
+    monkeypatch.setattr(graphs, "_compile", lambda function: torch.compile(function, fullgraph=True, backend="eager"))
     traced.graphs.compiles = True
     torch.testing.assert_close(losses_of(traced, 1), losses_of(plain, 1))
     assert traced.graphs.compiles and traced.graphs.is_on
@@ -160,8 +160,8 @@ def test_with_no_compiler_the_run_says_so_once_and_keeps_its_shape(spec_of, gpu_
     def absent(graph, inputs):
         raise RuntimeError("no C compiler")
 
-    monkeypatch.setattr(graphs, "_compile", lambda function: torch.compile(function, fullgraph=True, backend=absent))
     failing, plain = (loop_of(spec_of("player2vec-medium"), CPU) for _ in range(2))
+    monkeypatch.setattr(graphs, "_compile", lambda function: torch.compile(function, fullgraph=True, backend=absent))
     failing.graphs.compiles = True
     torch.testing.assert_close(losses_of(failing, 3), losses_of(plain, 3))
     assert caplog.text.count("could not be compiled") == 1 and failing.graphs.is_on
