@@ -28,11 +28,10 @@ from paperkit.runtime.devices import (
     to_device,
 )
 from paperkit.runtime.memory import in_halves
-from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, owners_of, spans
+from paperkit.tokenizers.arrays import Blocks, TokenArrays, batches_of, chunks, owners_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.structured import StructuredTokenizer
 from paperkit.tokenizers.text import Role, TextTokenizer, with_cls
-from paperkit.training.batching import chunks
 from paperkit.training.engagement import SessionCount
 from paperkit.training.networks import build_task
 from paperkit.training.runs import Run

@@ -15,10 +15,9 @@ from torch.nn import functional as F
 from paperkit.errors import PaperkitError, listing
 from paperkit.events.log import EventLog
 from paperkit.runtime.devices import pick_device, threads, to_device
-from paperkit.tokenizers.arrays import Blocks, TokenArrays, offsets_of, owners_of, spans
+from paperkit.tokenizers.arrays import Blocks, TokenArrays, chunks, offsets_of, owners_of, spans
 from paperkit.tokenizers.datasets import Documents, Sessions
 from paperkit.tokenizers.text import with_cls
-from paperkit.training.batching import chunks
 from paperkit.training.loop import Loop
 from paperkit.training.masked_lm import MaskedTokens
 from paperkit.training.runs import Run

@@ -190,9 +190,8 @@ def _missing_days(days: np.ndarray, origin: int) -> np.ndarray:
             run = range(day, day + busy.argmax())
             missed = np.array([_missed(days, each, run, origin) for each in run])
             seen = days[run][missed > 0].sum()
-            is_quiet = seen <= _QUIET * missed.sum() * min(
-                1, np.count_nonzero(missed) / 3
-            )  # a short lull has to be deeper
+            depth = min(1, np.count_nonzero(missed) / 3)  # a short lull has to be deeper
+            is_quiet = seen <= _QUIET * missed.sum() * depth
             missing[run] = (missed > 0) & (is_quiet and missed.sum() - 3 * seen >= _MISSED and _is_steady(days, run))
             day = run.stop
     return missing

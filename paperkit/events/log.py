@@ -109,9 +109,8 @@ class EventLog:
         if installs.is_empty():
             return self
         first = pl.col("first")
-        spans = (
-            EventLog(self._folder).spans().with_columns(start=first.quantile(0.01, "lower"))
-        )  # past stray early rows
+        start = first.quantile(0.01, "lower")  # past stray early rows
+        spans = EventLog(self._folder).spans().with_columns(start=start)
         earliest = pl.min_horizontal("start", first - timedelta(minutes=1))
         veterans = spans.join(installs, on="player").filter(pl.col("installed") < earliest)
         return self.select(self.players.join(veterans, on="player", how="anti")["player"])

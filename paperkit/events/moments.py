@@ -49,14 +49,9 @@ def format_duration(length: timedelta, digits: int | None = None) -> str:
 
 
 def format_roughly(length: timedelta) -> str:
-    unit = next(
-        (
-            unit
-            for unit in (timedelta(days=1), timedelta(hours=1))
-            if length >= unit and (length >= 2 * unit or not length % unit)
-        ),
-        timedelta(minutes=1),
-    )
+    days_or_hours = (timedelta(days=1), timedelta(hours=1))
+    fitting = (unit for unit in days_or_hours if length >= unit and (length >= 2 * unit or not length % unit))
+    unit = next(fitting, timedelta(minutes=1))
     return format_duration(max(1, round(length / unit)) * unit)
 
 

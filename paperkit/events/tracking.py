@@ -150,9 +150,8 @@ def _silence(own: np.ndarray, everyone: np.ndarray, cause: str, day: int) -> Fau
         return None
     expected = np.minimum(count, (everyone - own) * share / (1 - share))
     stop = day + _run((own <= _FAR_FEWER * expected)[day:])
-    errors = 2 * (
-        expected[day:stop].sum() ** 0.5 - (own[day:stop].sum() + 0.375) ** 0.5
-    )  # a count's root has an error of ½
+    # A count's root has an error of ½.
+    errors = 2 * (expected[day:stop].sum() ** 0.5 - (own[day:stop].sum() + 0.375) ** 0.5)
     return Fault(day, stop, cause) if expected[day] >= 3 and errors >= _ERRORS else None
 
 

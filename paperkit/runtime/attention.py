@@ -7,8 +7,8 @@ with no value read back, so a CUDA graph can replay it for new lengths. Shapes: 
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from paperkit.runtime.devices import compute_dtype, is_accelerator, to_device
 
 Indices = np.ndarray | Tensor
+# Each has its `samples`, the `rows` that are wanted (None is all), and `attend`, from (N, H, d) to (rows, H, d).
+Layout: TypeAlias = "Window | Chunks | Tiles | Jagged | LengthGroups | FromCls"
 TILE = 128  # rows, in FlexAttention's block mask
 _FLEX_BLOCK, _FLEX_OPTIONS = 128, None
 _CACHED_SCORES = 2**21  # what a CPU computes at once, so that they stay in its cache
@@ -27,18 +29,6 @@ _CACHED_SCORES = 2**21  # what a CPU computes at once, so that they stay in its 
 _CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # The first jagged tensor makes torch warn about its own use of this function.
 logging.getLogger("torch.fx._symbolic_trace").addFilter(lambda record: "is_fx_tracing" not in record.getMessage())
-
-
-class Layout(Protocol):
-    @property
-    def samples(self) -> "Packed": ...
-
-    @property
-    def rows(self) -> Tensor | None:
-        """The rows whose outputs are wanted, or None for all rows."""
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout_p: float) -> Tensor:
-        """(rows, H, d), from three of (N, H, d)."""
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, layout: Layout, heads: int, dropout_p: float) -> Tensor:
@@ -209,10 +199,8 @@ class Jagged(NamedTuple):
         if q.shape[2] % 8:  # no such kernel takes these heads
             return self.samples.window(2 * self.samples.longest, False).attend(q, k, v, dropout_p)
         offsets, longest = F.pad(self.samples.lengths.cumsum(0), (1, 0)), self.samples.longest
-        nested = (
-            torch.nested.nested_tensor_from_jagged(x, offsets, min_seqlen=1, max_seqlen=longest) for x in (q, k, v)
-        )
-        q, k, v = (x.transpose(1, 2) for x in nested)  # (B, H, ragged, d)
+        nested = partial(torch.nested.nested_tensor_from_jagged, offsets=offsets, min_seqlen=1, max_seqlen=longest)
+        q, k, v = (nested(x).transpose(1, 2) for x in (q, k, v))  # (B, H, ragged, d)
         with sdpa_kernel(_CUDA_KERNELS):
             return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p).transpose(1, 2).values()
 
@@ -241,9 +229,8 @@ class LengthGroups(NamedTuple):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout_p: float) -> Tensor:
         # Every rectangle has a new shape, and compiling bf16 kernels for it costs more than fp32 does.
         sizes, contexts = [bias.numel() for bias in self.biases], []
-        for bias, *parts in zip(
-            self.biases, *(take(x.float(), self.padded).split(sizes) for x in (q, k, v)), strict=True
-        ):
+        rectangles = [take(x.float(), self.padded).split(sizes) for x in (q, k, v)]
+        for bias, *parts in zip(self.biases, *rectangles, strict=True):
             q, k, v = (part.unflatten(0, (len(bias), -1)) for part in parts)
             contexts.append(_batched(q, k, v, bias, dropout_p))
         return take(torch.cat(contexts), self.places)

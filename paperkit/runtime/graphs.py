@@ -165,10 +165,7 @@ class Graphs:
         if self.compiles and type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
             self.compiles, instead = False, "The layers could not be compiled, so training goes on without a compiler"
         else:
-            self.is_on, instead = (
-                False,
-                "The step could not be fixed in shape and captured, so training goes on eagerly",
-            )
+            self.is_on, instead = False, "The step could not be captured in a fixed shape, so training goes on eagerly"
         notify(f"{instead}. The cause: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
 
 
@@ -194,9 +191,8 @@ def _compiled(layer: Any, x: Tensor, layout: Layout) -> Tensor:
     """One compiled function serves every layer with a sliding window. Other layers gain little from a compiler."""
     if not isinstance(layout, Window):
         return type(layer).forward(layer, x, layout)
-    fits = x.shape[1] // layer.heads >= 16 and not any(
-        len(rows) % TILE for rows in (x, layout.rows) if rows is not None
-    )
+    wanted = x if layout.rows is None else layout.rows
+    fits = x.shape[1] // layer.heads >= 16 and not len(x) % TILE and not len(wanted) % TILE
     has_flex = fits and not layer.dropout_p and torch.cuda.get_device_capability() >= (8, 0)
     with torch._dynamo.config.patch(recompile_limit=256):  # each size and shape in this process is one more
         return _compile(type(layer).forward)(layer, x, layout.tiles if has_flex else layout.chunks)

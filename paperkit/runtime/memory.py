@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from paperkit.errors import PaperkitError
 from paperkit.runtime.devices import is_accelerator
+from paperkit.tokenizers.arrays import chunks
 
 if TYPE_CHECKING:
     from paperkit.training.spec import Optimisation
@@ -55,9 +56,7 @@ def in_halves(function: Callable[[np.ndarray], Result], samples: np.ndarray) -> 
 
 def layers_of(model: nn.Module) -> list[nn.Module]:
     layers = getattr(model, "layers", ())
-    return (
-        [layer for layer in layers if isinstance(layer, nn.Module)] if isinstance(layers, tuple | nn.ModuleList) else []
-    )
+    return [*layers] if isinstance(layers, tuple | nn.ModuleList) else []
 
 
 @contextmanager
@@ -85,27 +84,17 @@ def checkpointed(layer: nn.Module, *inputs: Any, **options: Any) -> Tensor:
     return checkpoint(partial(type(layer).forward, layer, **options), *inputs, use_reentrant=False)
 
 
-@dataclass
 class MicroBatches:
     """Cuts a step's samples into micro-batches, and makes those smaller when memory runs out."""
 
-    task: "Task"
-    size: int
-    preferred: int  # below this size, gradient checkpointing is tried before another cut
-    is_divisible: bool
-    is_on_cpu: bool
-    recomputes: bool = False  # whether gradient checkpointing is on
-
-    @classmethod
-    def of(cls, task: "Task", settings: "Optimisation", device: torch.device) -> "MicroBatches":
-        """Accumulation only saves memory, and multiplies the launches. So a GPU first tries a step as one batch."""
-        is_divisible = getattr(task, "is_divisible", True)
-        size = settings.batch * (settings.accumulation if is_accelerator(device) and is_divisible else 1)
-        return cls(task, size, settings.batch, is_divisible, not is_accelerator(device))
+    def __init__(self, task: "Task", settings: "Optimisation", device: torch.device) -> None:
+        self.task, self.preferred, self.is_on_cpu = task, settings.batch, not is_accelerator(device)
+        self.is_divisible, self.recomputes = getattr(task, "is_divisible", True), False  # gradient checkpointing
+        # Accumulation only saves memory, and multiplies the launches. So a GPU first tries a step as one batch.
+        self.size = settings.batch * (settings.accumulation if self.is_divisible and not self.is_on_cpu else 1)
 
     def split(self, samples: np.ndarray, epoch: int) -> list["Batch"]:
-        parts = (samples[first : first + self.size] for first in range(0, len(samples), self.size))
-        return [replace(self.task.batch(some, epoch), source=(some, epoch)) for some in parts]
+        return [replace(self.task.batch(some, epoch), source=(some, epoch)) for some in chunks(samples, self.size)]
 
     @naming_out_of_memory("on the smallest batch that this model can take")
     def retrying(self, step: Callable[[list[Callable[[], Tensor]]], Tensor], batches: list["Batch"]) -> Tensor:

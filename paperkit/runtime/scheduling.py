@@ -37,7 +37,7 @@ def queues(specs: list[RunSpec]) -> list[Queue]:
     order = sorted(range(len(specs)), key=lambda place: -cost(specs[place]))
     if not specs or not specs[0].is_network:
         return [Queue(order, most_workers())] if specs else []
-    if not _is_on_cuda():  # a small model keeps one core busier than it keeps two
+    if _device().type != "cuda":  # a small model keeps one core busier than it keeps two
         single = all(spec.optimisation and spec.optimisation.cpu_threads == 1 for spec in specs)
         return [Queue(order, min(most_workers(), _own_cores()) if single and _device().type == "cpu" else 1)]
     large = [place for place in order if fills_a_device(specs[place])]
@@ -47,7 +47,7 @@ def queues(specs: list[RunSpec]) -> list[Queue]:
 
 def fills_a_device(spec: RunSpec) -> bool:
     """A small network of the papers leaves a GPU idle while it starts, compiles and is scored, so several share one."""
-    if not (_is_on_cuda() and type(spec.model).__module__ == "paperkit.models.configs"):
+    if not (_device().type == "cuda" and type(spec.model).__module__ == "paperkit.models.configs"):
         return True
     return bool(getattr(spec.model, "layers", 0) * spec.model.width**2 >= _LARGE)
 
@@ -73,7 +73,7 @@ def run_queues(specs: list[RunSpec], job: Callable[[RunSpec, Report], None], sho
 
         jobs: list[Job] = [partial(job, specs[place]) for place in places]
         workers = min(workers, len(jobs))
-        if workers > 1 and specs[0].is_network and _is_on_cuda():
+        if workers > 1 and specs[0].is_network and _device().type == "cuda":
             jobs = [partial(_within, _free_bytes() / workers, each) for each in jobs]
         if workers > 1 or apart or not specs[0].is_network:
             threads = max(1, (_own_cores() if specs[0].is_network else cores()) // workers)
@@ -107,10 +107,6 @@ def _free_bytes() -> int:
     gc.collect()  # earlier runs of this process
     torch.cuda.empty_cache()
     return int(torch.cuda.mem_get_info(_device().index)[0])
-
-
-def _is_on_cuda() -> bool:
-    return bool(_device().type == "cuda")
 
 
 def _device() -> torch.device:

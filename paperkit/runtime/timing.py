@@ -6,7 +6,7 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -120,21 +120,17 @@ def _cpu_step(loop: Loop, seed: int) -> float:
     def gathered(size: int) -> list:
         return loop.micro_batches(rng.choice(loop.task.samples, size, replace=False), 0)
 
-    def timed(size: int) -> Iterator[tuple[float, int]]:
-        """Each step's seconds and targets."""
-        while True:
-            started = time.perf_counter()
-            loop.step(step := gathered(size))
-            yield time.perf_counter() - started, sum(batch.targets for batch in step)
+    def timed(size: int) -> tuple[float, int]:
+        """A step's seconds and targets."""
+        started = time.perf_counter()
+        loop.step(step := gathered(size))
+        return time.perf_counter() - started, sum(batch.targets for batch in step)
 
-    targets = np.mean([sum(batch.targets for batch in gathered(whole)) for _ in range(8)])
-    size, (seconds, _) = 1, next(timed(1))
-    while size < whole and seconds < _ENOUGH:
-        seconds, _ = next(timed(size := min(whole, 4 * size)))
-    found: list[tuple[float, int]] = []
-    for step in timed(size):
-        found.append(step)
-        if len(found) >= loop.steps or sum(seconds for seconds, _ in found) > _ENOUGH * (2 if len(found) > 8 else 4):
-            break
+    targets, size = np.mean([sum(batch.targets for batch in gathered(whole)) for _ in range(8)]), 1
+    while size < whole and timed(size)[0] < _ENOUGH:
+        size = min(whole, 4 * size)
+    found = [timed(size)]
+    while len(found) < loop.steps and sum(seconds for seconds, _ in found) <= _ENOUGH * (2 if len(found) > 8 else 4):
+        found.append(timed(size))
     # Each new shape compiles bf16 kernels on a CPU. A run meets most in its first steps, and few later.
     return float(targets * np.median([seconds / max(1, count) for seconds, count in found[len(found) // 2 :]]))

@@ -77,6 +77,10 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def chunks(samples: np.ndarray, size: int) -> list[np.ndarray]:
+    return [samples[first : first + size] for first in range(0, len(samples), size)]
+
+
 def batches_of(lengths: np.ndarray, rows: int) -> list[np.ndarray]:
     """The places of neighbouring samples, in batches of about this many rows. No sample is cut."""
     return np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // rows)) + 1)

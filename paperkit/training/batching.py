@@ -5,10 +5,6 @@ import numpy as np
 from paperkit.tokenizers.arrays import owners_of
 
 
-def chunks(samples: np.ndarray, size: int) -> list[np.ndarray]:
-    return [samples[first : first + size] for first in range(0, len(samples), size)]
-
-
 def fixed_subset(samples: np.ndarray, most: int | None) -> np.ndarray:
     """The same random choice for every model and seed, in the original order."""
     return np.sort(np.random.default_rng(0).permutation(samples)[:most])

@@ -15,10 +15,10 @@ from paperkit.errors import PaperkitError
 from paperkit.events.labels import Counting, classify, session_counts
 from paperkit.events.splits import SPLITS
 from paperkit.models.configs import Features
-from paperkit.tokenizers.arrays import batches_of, offsets_of, spans
+from paperkit.tokenizers.arrays import batches_of, chunks, offsets_of, spans
 from paperkit.tokenizers.datasets import Sessions
 from paperkit.tokenizers.structured import StructuredTokenizer
-from paperkit.training.batching import chunks, fixed_subset, jittered
+from paperkit.training.batching import fixed_subset, jittered
 from paperkit.training.spec import RunSpec
 from paperkit.training.task import Batch
 

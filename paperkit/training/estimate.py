@@ -34,10 +34,8 @@ def _network_seconds(spec: RunSpec, scale: float) -> float:
     settings, device, started = spec.optimisation, pick_device(), time.perf_counter()
     with threads(settings.cpu_threads), naming_out_of_memory(f"for the weights of {spec.name}"):
         task = build_task(spec, device)
-        steps = settings.steps(round(scale * task.samples))
-        loop = Loop(
-            task, replace(settings, epochs=None, most_steps=steps), device, pick_dtype(device, settings.precision)
-        )
+        steps, dtype = settings.steps(round(scale * task.samples)), pick_dtype(device, settings.precision)
+        loop = Loop(task, replace(settings, epochs=None, most_steps=steps), device, dtype)
         building, training = time.perf_counter() - started, training_seconds(loop, spec.seed)
 
         sizes = {split: _size(spec, split) for split in ("fit", *task.held_out)}

@@ -66,7 +66,7 @@ class Loop:
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.scaler.scale(torch.zeros((), device=device))  # sets it up, also on a rank that gets no samples
 
-        self.memory = MicroBatches.of(task, settings, device)
+        self.memory = MicroBatches(task, settings, device)
         self.graphs = Graphs(self)
 
     def train_step(self, losses: list[Callable[[], Tensor]]) -> Tensor:

@@ -11,10 +11,10 @@ import numpy as np
 
 from paperkit.errors import PaperkitError
 from paperkit.models.configs import Features
-from paperkit.tokenizers.arrays import Blocks, offsets_of, spans
+from paperkit.tokenizers.arrays import Blocks, chunks, offsets_of, spans
 from paperkit.tokenizers.datasets import Documents
 from paperkit.tokenizers.text import MASK, SPECIALS, Role, TextTokenizer, with_cls
-from paperkit.training.batching import chunks, fixed_subset, jittered
+from paperkit.training.batching import fixed_subset, jittered
 from paperkit.training.spec import RunSpec
 from paperkit.training.task import Batch
 

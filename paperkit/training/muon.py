@@ -25,22 +25,13 @@ class Muon(torch.optim.Optimizer):
 
     _step_supports_amp_scaling = True  # so `GradScaler` reports an overflow in `found_inf`, and waits for no GPU
 
-    def __init__(
-        self,
-        weights: Iterable[Tensor],
-        matrices: list[Any],
-        lr: Tensor,
-        betas: tuple[float, float],
-        weight_decay: float,
-    ) -> None:
+    def __init__(self, weights: Iterable[Tensor], matrices: list[Any], lr: Tensor, betas: Any, decay: float) -> None:
         if any(matrix.ndim < 2 for matrix in matrices):
-            raise PaperkitError(
-                "hidden_matrices() returned a vector, such as a bias. Muon trains only matrices and kernels."
-            )
+            raise PaperkitError("hidden_matrices() has a vector, such as a bias. Muon takes only matrices and kernels.")
         hidden = dict.fromkeys(matrices)
         groups = [{"params": [*hidden]}, {"params": [weight for weight in weights if weight not in hidden]}]
         # With `fused`, loading a state puts AdamW's step counts on the weights' device.
-        super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "fused": True})
+        super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": decay, "fused": True})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

@@ -3,12 +3,14 @@
 The most informative checks come first, and each result is written as it comes.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +19,7 @@ import torch
 
 from paperkit.runtime.devices import pick_device
 from paperkit.runtime.workers import cores
-from tests.benchmarks import gpu_steps
+from tests.benchmarks import gpu_profile, gpu_steps
 from tests.benchmarks.saving import save
 from tests.benchmarks.timing import in_own_process, machine
 
@@ -33,7 +35,8 @@ class Checks:
             "device": torch.cuda.get_device_name(device) if self.on_gpu else "cpu",
             "torch": torch.__version__,
         }
-        self.end = time.monotonic() + SECONDS
+        self.step_ms = {}
+        self.end = time.monotonic() + (SECONDS if self.on_gpu else 10 * SECONDS)
 
     def run(self, name, check):
         started = time.monotonic()
@@ -64,10 +67,17 @@ class Checks:
             rows.append(
                 row | {"speedup": row["stock_ms"] / row["ours_ms"], "share_of_peak": share, "peak_tflops": peak / 1e12}
             )
+            self.step_ms[row["case"]] = row["step_ms"]
             rows.sort(key=lambda row: row["place"])
             save(f"{self.device.type}_steps", pd.DataFrame(rows).assign(**self.about), _table(rows), self.folder)
         said = "; ".join(f"{row['case']} {row['ours_ms']:.1f} ms, {row['speedup']:.1f}×" for row in rows)
         return not self.on_gpu or all(row["graphs"] and not row["speedup"] <= 1 for row in rows), said
+
+    def profile(self, prepared):
+        text, sessions = (future.result(max(1, self.end - time.monotonic())) for future in prepared)
+        minutes = gpu_profile.minutes(text, sessions, self.step_ms)
+        said, are_near = zip(*gpu_profile.scores(text + sessions), strict=True)
+        return not self.on_gpu or all(are_near), "; ".join([f"its tables' steps take {minutes:.1f} minutes", *said])
 
     def notebook(self):
         self.python("notebooks/04_segments.py")
@@ -108,9 +118,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(PAPERKIT_HOME=scratch, PAPERKIT_FIGURES=f"{scratch}/figures", PAPERKIT_DEVICE=str(device))
         os.environ.update(PAPERKIT_DATA="simulated", PAPERKIT_PROFILE="smoke", MPLBACKEND="Agg")
+        pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))  # makes the profile's tokens meanwhile
+        prepared = [pool.submit(gpu_profile.specs, checks.on_gpu, paper) for paper in ("player2vec", "structformer")]
         checks.run("step times", checks.steps)
+        checks.run("the gpu profile", partial(checks.profile, prepared))
         checks.run("kernels, precision and memory", partial(checks.tests, *OTHERS))
         checks.run("notebook", checks.notebook)
+        for child in multiprocessing.active_children():  # or the exit would wait for a log that was not ready in time
+            child.terminate()
     return 0 if all(row["passed"] for row in checks.rows) else 1
 
 

@@ -19,9 +19,8 @@ from paperkit.models.structformer import Structformer
 from paperkit.papers import player2vec, structformer
 from paperkit.runtime import devices
 from paperkit.runtime.devices import autocast, pick_device, pick_dtype
-from paperkit.tokenizers.arrays import Blocks, TokenArrays, offsets_of, spans
+from paperkit.tokenizers.arrays import Blocks, TokenArrays, chunks, offsets_of, spans
 from paperkit.tokenizers.text import CLS, MASK, SPECIALS, with_cls
-from paperkit.training.batching import chunks
 from paperkit.training.loop import Loop
 from paperkit.training.task import Batch
 from tests.reference import longformer as plain
