@@ -8,9 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Checks:
             "device": torch.cuda.get_device_name(device) if self.on_gpu else "cpu",
             "torch": torch.__version__,
         }
-        self.step_ms = {}
+        self.step_ms, self.writing = {}, threading.Lock()
         self.end = time.monotonic() + (SECONDS if self.on_gpu else 10 * SECONDS)
 
     def run(self, name, check):
@@ -47,17 +48,25 @@ class Checks:
             passed, result = False, type(error).__name__
         seconds = round(time.monotonic() - started)
         print(f"{name}: {'passed' if passed else 'FAILED'} in {seconds} s. {result}", flush=True)
-        self.rows.append({"check": name, "passed": passed, "seconds": seconds, "result": result, **self.about})
-        save(f"{self.device.type}_check", table := pd.DataFrame(self.rows), table, self.folder)
+        with self.writing:
+            self.rows.append({"check": name, "passed": passed, "seconds": seconds, "result": result, **self.about})
+            save(f"{self.device.type}_check", table := pd.DataFrame(self.rows), table, self.folder)
 
     def tests(self, *selection):
-        workers = f"-n{min(6, max(1, cores() // 2))}"
+        workers = f"-n{max(1, min(3, cores() // 4))}"
         last = self.python("-m", "pytest", "-q", "-p", "no:cacheprovider", workers, "--dist=load", *selection)[-1]
         return not (self.on_gpu and "skipped" in last), last
 
     def correctness(self):
-        self.run("graph against eager", partial(self.tests, GRAPHS, "-k", "not resumed"))
-        self.run("resume", partial(self.tests, GRAPHS, "-k", "resumed"))
+        """Side by side where there are cores for it, and otherwise in this order."""
+        checks = {
+            "graph against eager": partial(self.tests, GRAPHS, "-k", "not resumed"),
+            "resume": partial(self.tests, GRAPHS, "-k", "resumed"),
+            "kernels, precision and memory": partial(self.tests, *OTHERS),
+            "notebook": self.notebook,
+        }
+        with ThreadPoolExecutor(max(1, cores() // 4)) as threads:
+            list(threads.map(self.run, checks, checks.values()))
 
     def steps(self):
         """The models compile while `correctness` runs, and are timed once the card is idle."""
@@ -118,12 +127,11 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(PAPERKIT_HOME=scratch, PAPERKIT_FIGURES=f"{scratch}/figures", PAPERKIT_DEVICE=str(device))
         os.environ.update(PAPERKIT_DATA="simulated", PAPERKIT_PROFILE="smoke", MPLBACKEND="Agg")
+        os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="3")  # many processes share the cores
         pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))  # makes the profile's tokens meanwhile
         prepared = [pool.submit(gpu_profile.specs, checks.on_gpu, paper) for paper in ("player2vec", "structformer")]
         checks.run("step times", checks.steps)
         checks.run("the gpu profile", partial(checks.profile, prepared))
-        checks.run("kernels, precision and memory", partial(checks.tests, *OTHERS))
-        checks.run("notebook", checks.notebook)
         for child in multiprocessing.active_children():  # or the exit would wait for a log that was not ready in time
             child.terminate()
     return 0 if all(row["passed"] for row in checks.rows) else 1

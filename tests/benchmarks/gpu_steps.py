@@ -108,10 +108,11 @@ def _operations_a_token(config):
 def _stock_text(loop):
     """`LongformerForMaskedLM` with AdamW, on full blocks that are on the card already."""
     model, block = loop.model, loop.model.block
-    ids = torch.randint(len(SPECIALS), model.config.vocab_size, (TOKENS,), device=loop.device)
+    tokens = TOKENS if loop.device.type == "cuda" else block  # a rehearsal's times mean nothing
+    ids = torch.randint(len(SPECIALS), model.config.vocab_size, (tokens,), device=loop.device)
     ids[::block] = CLS
-    masked = ((torch.rand(TOKENS, device=loop.device) < 0.15) & (ids != CLS)).nonzero()[:, 0]
-    inputs = (ids.index_fill(0, masked, MASK), np.full(TOKENS // block, block), masked, ids[masked])
+    masked = ((torch.rand(tokens, device=loop.device) < 0.15) & (ids != CLS)).nonzero()[:, 0]
+    inputs = (ids.index_fill(0, masked, MASK), np.full(tokens // block, block), masked, ids[masked])
     step = textbook_step(model, loop.settings, loop.device, loop.dtype)
     return lambda: step([lambda: plain.loss(model, *inputs)])
 
