@@ -11,7 +11,7 @@ from paperkit.events.simulator import Simulation
 from paperkit.models.configs import StructformerShape
 from paperkit.papers.profiles import PROFILES, SMOKE
 from paperkit.papers.structformer import BehaviorStructformer
-from paperkit.training import scheduling
+from paperkit.runtime import scheduling
 
 COUNTS = "A session's event counts go with engagement"
 PREDICTS = {"One session predicts engagement", "One session predicts the later sessions alone"}

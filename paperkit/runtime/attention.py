@@ -23,7 +23,6 @@ Indices = np.ndarray | Tensor
 # Each has its `samples`, the `rows` that are wanted (None is all), and `attend`, from (N, H, d) to (rows, H, d).
 Layout: TypeAlias = "Window | Chunks | Tiles | Jagged | LengthGroups | FromCls"
 TILE = 128  # rows, in FlexAttention's block mask
-_FLEX_BLOCK, _FLEX_OPTIONS = 128, None
 _CACHED_SCORES = 2**21  # what a CPU computes at once, so that they stay in its cache
 # Not cuDNN, which plans anew for each shape and thread, while scoring keeps meeting new shapes.
 _CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -137,7 +136,7 @@ class Window:
     @cached_property
     def tiles(self) -> "Tiles":
         """The numbers of rows and of wanted rows are multiples of `TILE`."""
-        N, device, S = len(self.samples.owners), self.samples.device, _FLEX_BLOCK
+        N, device, S = len(self.samples.owners), self.samples.device, TILE
         queries = torch.arange(N, device=device) if self.rows is None else self.rows
         lowest, highest, other = (key.int() for key in self._visible(queries))
         first = torch.arange(0, N, S, device=device)  # of each tile of keys
@@ -185,7 +184,7 @@ class Tiles(NamedTuple):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout_p: float) -> Tensor:
         q, k, v = (x.transpose(0, 1)[None] for x in (take(q, self.rows), k, v))  # (1, H, N, d)
-        context: Any = flex_attention(q, k, v, block_mask=self.mask, kernel_options=_FLEX_OPTIONS)
+        context: Any = flex_attention(q, k, v, block_mask=self.mask)
         return context[0].transpose(0, 1)
 
 
