@@ -1,5 +1,7 @@
 """The benchmarks that need no reference data, at tiny sizes: they run seldom, and must not fall behind the package."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pandas as pd
@@ -36,6 +38,13 @@ def test_scale_takes_every_player_through_each_stage(bench, monkeypatch):
 def test_daily_agrees_with_a_plain_predict(bench, monkeypatch):
     monkeypatch.setattr(daily, "GAMES", {"small": (Simulation(players=900, days=20, sessions=6), daily.DAYS)})
     assert bench("daily", "daily")["difference"].item() < 1e-6
+
+
+def test_the_gpu_check_can_be_rehearsed_on_a_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAPERKIT_FIGURES", str(tmp_path))
+    subprocess.run([sys.executable, "-m", "tests.benchmarks.gpu_check"], check=True)
+    checks, steps = (pd.read_csv(tmp_path / f"bench/cpu_{name}.csv") for name in ("check", "steps"))
+    assert (len(checks), len(steps)) == (6, 5)
 
 
 def test_a_timed_case_has_its_row_and_the_figure(bench, monkeypatch, tmp_path):

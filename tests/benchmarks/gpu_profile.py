@@ -11,7 +11,7 @@ from tests.benchmarks.gpu_steps import started
 # The metric, its value, and what we allow a seed. The values are from one seed of 213c9a1 on an H100, with no graph.
 # player2vec-small's is from a prototype of the graph instead, which had its windows of 4 and 512.
 EARLIER = {
-    "player2vec-small": ("val_loss", 0.293, 0.015),
+    "player2vec-small": ("cross_entropy", 0.293, 0.015),
     "MLP-Small": ("accuracy", 0.724, 0.006),
     "Structformer-Tiny": ("accuracy", 0.737, 0.006),
     "Structformer-Small": ("accuracy", 0.749, 0.006),

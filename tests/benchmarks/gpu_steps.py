@@ -81,7 +81,7 @@ def _row(place, spec, ready, turn):
         }
         row |= {"compiled": loop.graphs.compiles and is_text, "precision": str(loop.dtype).removeprefix("torch.")}
         row["operations"] = tokens * _operations_a_token(loop.model.config) if is_text else np.nan
-        row["ours_ms"] = row["step_ms"] * (TOKENS / tokens if is_text else 1)
+        row["ours_ms"] = row["step_ms"] * (TOKENS / tokens if is_text and loop.device.type == "cuda" else 1)
         stock = _stock_text(loop) if is_text else _stock_sessions(loop, spec.model)
         del loop, take
         _free()
@@ -108,7 +108,7 @@ def _operations_a_token(config):
 def _stock_text(loop):
     """`LongformerForMaskedLM` with AdamW, on full blocks that are on the card already."""
     model, block = loop.model, loop.model.block
-    tokens = TOKENS if loop.device.type == "cuda" else block  # a rehearsal's times mean nothing
+    tokens = TOKENS if loop.device.type == "cuda" else loop.memory.size * block  # a rehearsal takes a step's blocks
     ids = torch.randint(len(SPECIALS), model.config.vocab_size, (tokens,), device=loop.device)
     ids[::block] = CLS
     masked = ((torch.rand(tokens, device=loop.device) < 0.15) & (ids != CLS)).nonzero()[:, 0]
