@@ -11,7 +11,6 @@ import os
 import re
 import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -33,7 +32,7 @@ READING = ("paperkit.events.log", "paperkit.events.reading", "paperkit.events.pa
 _PLUMBING = ("paperkit", "paperkit.store", "paperkit.errors", "paperkit.code_keys")  # they decide no result
 _LIBRARIES = (
     f"{_PACKAGE}{os.sep}",
-    sysconfig.get_path("stdlib"),
+    str(Path(ast.__file__).parent),  # the standard library
     *site.getsitepackages(),
     site.getusersitepackages(),
     "<frozen",
